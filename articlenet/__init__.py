@@ -1,0 +1,1 @@
+"""ArticleNet: learns which retrieved Wikipedia sentences and words hold the answer."""

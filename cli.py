@@ -1,0 +1,487 @@
+"""The `kbtools` command. Each command imports its one function when it runs, so `--help` is quick."""
+
+import json
+import logging
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+from typer.core import TyperGroup
+
+from kbtools.errors import KbtoolsError
+from kbtools.terminal import render
+from kbtools.training.runtime import Runtime
+from kbtools.workspace.workspace import Workspace
+
+
+class Commands(TyperGroup):
+    """Turns the failures that a user can act on into one message and exit status 1."""
+
+    def invoke(self, context: Any) -> Any:
+        logger, handler = logging.getLogger("kbtools"), logging.StreamHandler(sys.stderr)
+        logger.handlers, logger.propagate = [handler], False
+        logger.setLevel(logging.INFO)
+        try:
+            return super().invoke(context)
+        except KbtoolsError as error:
+            message = str(error)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            message = f"{error}. Check the path, its permissions and the free disk space, then run the command again."
+        except MemoryError as error:
+            message = f"Out of memory ({error}). Free some, or ask for less with --max-nodes, --dim or --preset small."
+        typer.echo(f"Error: {message}", err=True)
+        raise typer.Exit(1)
+
+
+app = typer.Typer(
+    cls=Commands,
+    help="Turn ConceptNet and Wikipedia into knowledge that a visual question answering model can use.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they would print local variables, such as a database's password
+)
+graph = typer.Typer(help="Look things up in the ConceptNet graph.", no_args_is_help=True)
+wiki = typer.Typer(help="Look things up in the Wikipedia corpus.", no_args_is_help=True)
+app.add_typer(graph, name="graph")
+app.add_typer(wiki, name="wiki")
+
+Root = Annotated[
+    Path | None,
+    Option("--workspace", help="Default: $KBTOOLS_WORKSPACE, else ./kbtools-workspace.", metavar="DIR"),
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
+DatasetName = Annotated[str | None, Option(help="Needed only if the workspace has several.", metavar="NAME")]
+Database = Annotated[str | None, Option(envvar="KBTOOLS_DB", help="A shared PostgreSQL database.", metavar="URL")]
+Preset = Annotated[str, Option(help="small, or paper for the published sizes and schedule.")]
+Epochs = Annotated[int | None, Option(help="Default: the preset's.")]
+Seed = Annotated[int, Option(help="On a CPU, one seed gives one result.")]
+Device = Annotated[str, Option(help="auto, cpu or cuda.")]
+Precision = Annotated[str, Option(help="auto, bf16 or fp32.")]
+Refit = Annotated[bool, Option("--refit", help="Train again on all training images, for the best epoch count.")]
+ScorerName = Annotated[str | None, Option(help="complex (the default), distmult, transe or rotate.")]
+Dim = Annotated[int | None, Option(help="Real numbers in each vector.")]
+Limit = Annotated[int, Option(help="The most results to give.")]
+Term = Annotated[str, Argument(help='Such as "Coffee pots", coffee_pot or /c/en/coffee_pot/n.')]
+RetrieverName = Annotated[str | None, Option(help="bm25, paper, dense or fusion.")]
+
+
+def show(result: Mapping[str, Any], as_json: bool) -> None:
+    typer.echo(json.dumps(result, indent=1) if as_json else "\n".join(render(result)))
+
+
+@app.command()
+def build_conceptnet(
+    dump: Annotated[
+        str | None, Option(help='A path, a URL or "official" (the default, unless --triples is given).')
+    ] = None,
+    triples: Annotated[list[Path] | None, Option(help="Your own CSV or TSV of start, relation, end.")] = None,
+    max_nodes: Annotated[int, Option(help="Keep at most this many of the best-connected concepts.")] = 1_500_000,
+    language: Annotated[list[str] | None, Option(help="Languages to keep. Default: en.")] = None,
+    keep_senses: Annotated[bool, Option("--keep-senses", help="Keep cat/n and cat/v apart.")] = False,
+    relation: Annotated[list[str] | None, Option(help="Relations to keep. Default: all.")] = None,
+    min_weight: Annotated[
+        float | None, Option(help="Weights depend on the source, so this filters sources too.")
+    ] = None,
+    around: Annotated[Path | None, Option(help="Keep only the neighbourhood of these words, one a line.")] = None,
+    around_dataset: Annotated[str | None, Option(help="The same, for a dataset's training vocabulary.")] = None,
+    hops: Annotated[int, Option(help="How far that neighbourhood reaches.")] = 1,
+    db: Database = None,
+    until: Annotated[str, Option(help="Stop after graph or embeddings.")] = "index",
+    scorer: ScorerName = None,
+    dim: Dim = None,
+    init: Annotated[Path | None, Option(help="Start from GloVe, Numberbatch or word2vec vectors.")] = None,
+    preset: Preset = "small",
+    epochs: Epochs = None,
+    seed: Seed = 0,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    workspace: Root = None,
+    as_json: Json = False,
+) -> None:
+    """Build the graph, its embeddings and their index from the ConceptNet dump."""
+    from kbtools.pipeline import build_conceptnet
+
+    result = build_conceptnet(
+        Workspace(workspace),
+        dump,
+        triples=triples or (),
+        max_nodes=max_nodes,
+        languages=language or "en",
+        keep_senses=keep_senses,
+        relations=relation or (),
+        min_weight=min_weight,
+        around=around,
+        around_dataset=around_dataset,
+        hops=hops,
+        db=db,
+        until=until,
+        preset=preset,
+        init=init,
+        runtime=Runtime(device, precision),
+        scorer=scorer,
+        dim=dim,
+        epochs=epochs,
+        seed=seed,
+    )
+    show(result, as_json)
+
+
+@app.command()
+def train_articlenet(
+    dataset: DatasetName = None,
+    retriever: RetrieverName = None,
+    folds: Annotated[int | None, Option(help="Cross-fit the training questions' memories; 0 does not.")] = None,
+    preset: Preset = "small",
+    epochs: Epochs = None,
+    seed: Seed = 0,
+    refit: Refit = False,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    workspace: Root = None,
+    as_json: Json = False,
+) -> None:
+    """Learn which Wikipedia sentences hold the answer, and freeze them as memories."""
+    from articlenet.pipeline import train_articlenet
+
+    settings = {"retriever": retriever, "folds": folds, "epochs": epochs, "seed": seed, "refit": refit}
+    runtime = Runtime(device, precision)
+    show(train_articlenet(Workspace(workspace), dataset, preset=preset, runtime=runtime, **settings), as_json)
+
+
+@app.command()
+def vqa_train(
+    model: Annotated[str, Option(help="ban or mutan.")] = "ban",
+    knowledge: Annotated[str, Option(help="none, kge, articlenet or kge,articlenet.")] = "none",
+    dataset: DatasetName = None,
+    name: Annotated[str | None, Option(help="Default: the model and its knowledge.", metavar="RUN")] = None,
+    replace: Annotated[bool, Option("--replace", help="Take the name from a run with other settings.")] = False,
+    preset: Preset = "small",
+    epochs: Epochs = None,
+    seed: Seed = 0,
+    refit: Refit = False,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    workspace: Root = None,
+    as_json: Json = False,
+) -> None:
+    """Train a VQA model, then score the test split."""
+    from vqa_models.pipeline import vqa_train
+
+    result = vqa_train(
+        Workspace(workspace),
+        model,
+        knowledge,
+        dataset,
+        name=name,
+        replace=replace,
+        preset=preset,
+        runtime=Runtime(device, precision),
+        epochs=epochs,
+        seed=seed,
+        refit=refit,
+    )
+    show(result, as_json)
+
+
+@app.command()
+def import_dataset(
+    format: Annotated[str, Argument(help="okvqa or table.")],
+    path: Annotated[Path, Argument(help="A folder of official files, or a table.")],
+    name: Annotated[str | None, Option(help="Default: the format's.")] = None,
+    workspace: Root = None,
+    as_json: Json = False,
+) -> None:
+    """Store a dataset's questions and answers."""
+    from kbtools.datasets.pipeline import import_dataset
+
+    show(import_dataset(Workspace(workspace), format, path, name), as_json)
+
+
+@app.command()
+def import_features(
+    file: Annotated[Path, Argument(help="An objects file: JSON lines of boxes and labels.")],
+    dataset: DatasetName = None,
+    workspace: Root = None,
+    as_json: Json = False,
+) -> None:
+    """Store what is in each image."""
+    from kbtools.vision.pipeline import import_features
+
+    show(import_features(Workspace(workspace), file, dataset), as_json)
+
+
+@app.command()
+def build_wikipedia(
+    source: Annotated[
+        str,
+        Argument(help='An XML dump, JSON lines or WikiExtractor output; "simple" to download; "api" to go live.'),
+    ] = "simple",
+    dense: Annotated[bool, Option("--dense", help="Also build the dense index. Slow on a CPU, but resumable.")] = False,
+    encoder: Annotated[str | None, Option(help="Its sentence encoder: a Hugging Face id or a folder.")] = None,
+    workers: Annotated[int | None, Option(help="Processes that clean the text. Default: one a core.")] = None,
+    contact: Annotated[
+        str | None,
+        Option(envvar="KBTOOLS_CONTACT", help="api: your own email address or URL, sent to Wikimedia."),
+    ] = None,
+    terms: Annotated[
+        Path | None, Option(help="api: what to search for, one a line. Default: a dataset's words.")
+    ] = None,
+    pairs: Annotated[bool, Option("--pairs", help="api: also search for pairs of words, as the paper did.")] = False,
+    dataset: DatasetName = None,
+    workspace: Root = None,
+    as_json: Json = False,
+) -> None:
+    """Split Wikipedia into sentences and index them."""
+    from kbtools.wikipedia.pipeline import build_wikipedia
+
+    result = build_wikipedia(
+        Workspace(workspace),
+        source,
+        workers=workers,
+        contact=contact,
+        dataset=dataset,
+        terms=terms,
+        pairs=pairs,
+        dense=dense,
+        encoder=encoder,
+    )
+    show(result, as_json)
+
+
+@graph.command()
+def edges(
+    term: Term,
+    relation: Annotated[str | None, Option(help="Only this relation, such as IsA.")] = None,
+    limit: Annotated[int, Option(help="The most edges to give; 0 gives all.")] = 50,
+    offset: Annotated[int, Option(help="Edges to skip.")] = 0,
+    format: Annotated[str, Option(help="kbtools, or conceptnet for the web API's JSON.")] = "kbtools",
+    db: Database = None,
+    workspace: Root = None,
+    as_json: Json = False,
+) -> None:
+    """A concept's edges, heaviest first."""
+    from kbtools.conceptnet.graph import Graph
+    from kbtools.conceptnet.web_api import web_api_reply
+    from kbtools.config import choose
+
+    opened = Graph.open(Workspace(workspace), db)
+    if choose("format", format, ("kbtools", "conceptnet")) == "conceptnet":
+        return show(web_api_reply(opened, term, relation, limit or None, offset), as_json=True)
+    page = opened.edges(term, relation, limit or None, offset)
+    show(
+        {"concept": page.concept, "edges": [edge.summary() for edge in page.edges], "total": page.total},
+        as_json,
+    )
+
+
+@graph.command()
+def path(
+    start: Term,
+    end: Term,
+    limit: Limit = 5,
+    max_hops: Annotated[int, Option(help="The most edges in a path.")] = 4,
+    db: Database = None,
+    workspace: Root = None,
+    as_json: Json = False,
+) -> None:
+    """The shortest paths between two concepts."""
+    from kbtools.conceptnet.graph import Graph
+    from kbtools.conceptnet.paths import shortest_paths
+
+    paths = shortest_paths(Graph.open(Workspace(workspace), db), start, end, limit, max_hops)
+    lines = [{"path": " | ".join(" ".join(edge[:3]) for edge in each) or "the same concept"} for each in paths]
+    show({"paths": [[edge.summary() for edge in each] for each in paths] if as_json else lines}, as_json)
+
+
+@graph.command()
+def similar(
+    term: Term,
+    limit: Limit = 10,
+    rare: Annotated[bool, Option("--rare", help="Include concepts that have only a few edges.")] = False,
+    workspace: Root = None,
+    as_json: Json = False,
+) -> None:
+    """The concepts with the nearest vectors."""
+    from kbtools.embeddings.space import ConceptSpace
+
+    space = ConceptSpace.open(Workspace(workspace))
+    concepts = [each._asdict() for each in space.similar(term, limit, rare)]
+    show({"concept": space.graph.concept(term).term, "concepts": concepts}, as_json)
+
+
+@graph.command()
+def predict(
+    term: Term,
+    relation: Annotated[str, Argument(help="Such as IsA.")],
+    limit: Limit = 10,
+    reverse: Annotated[bool, Option("--reverse", help="Predict the start, with TERM as the end.")] = False,
+    workspace: Root = None,
+    as_json: Json = False,
+) -> None:
+    """The likeliest ends of an edge, by the embeddings."""
+    from kbtools.embeddings.space import ConceptSpace
+
+    space = ConceptSpace.open(Workspace(workspace))
+    concepts = [each._asdict() for each in space.predict(term, relation, limit, reverse)]
+    show({"concept": space.graph.concept(term).term, "concepts": concepts}, as_json)
+
+
+@graph.command()
+def link(text: str, db: Database = None, workspace: Root = None, as_json: Json = False) -> None:
+    """The concepts that a text mentions, with their character offsets."""
+    from kbtools.conceptnet.graph import Graph
+    from kbtools.conceptnet.linking import link
+
+    show({"concepts": [each._asdict() for each in link(Graph.open(Workspace(workspace), db), text)]}, as_json)
+
+
+@graph.command()
+def export(
+    file: Annotated[Path, Argument(help="Edges: .tsv, .csv or .parquet. Vectors: .txt, .vec, .txt.gz or .bin.")],
+    db: Database = None,
+    workspace: Root = None,
+    as_json: Json = False,
+) -> None:
+    """Write the edges as a table, or the vectors in word2vec's format."""
+    from kbtools.export import export
+
+    show(export(Workspace(workspace), file, db), as_json)
+
+
+@wiki.command()
+def search(
+    text: str,
+    limit: Limit = 10,
+    retriever: RetrieverName = None,
+    workspace: Root = None,
+    as_json: Json = False,
+) -> None:
+    """The sentences that best match a text."""
+    from kbtools.wikipedia.search import SentenceSearch
+
+    found = SentenceSearch.open(Workspace(workspace), retriever or "bm25").search(text, limit)
+    show({"sentences": [each._asdict() for each in found]}, as_json)
+
+
+@app.command()
+def kge_train(
+    folder: Annotated[Path, Argument(help="A folder with train.txt, valid.txt and test.txt.")],
+    scorer: ScorerName = None,
+    dim: Dim = None,
+    regularisation: Annotated[float | None, Option(help="The weight of the N3 penalty.")] = None,
+    learning_rate: Annotated[float | None, Option(help="Adagrad's.")] = None,
+    preset: Preset = "small",
+    epochs: Epochs = None,
+    seed: Seed = 0,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    workspace: Root = None,
+    as_json: Json = False,
+) -> None:
+    """Run a link-prediction benchmark, such as WN18RR."""
+    from kbtools.embeddings.benchmark import kge_train
+
+    settings = {
+        "scorer": scorer,
+        "dim": dim,
+        "regularisation": regularisation,
+        "learning_rate": learning_rate,
+    }
+    runtime = Runtime(device, precision)
+    show(
+        kge_train(Workspace(workspace), folder, preset, runtime, epochs=epochs, seed=seed, **settings),
+        as_json,
+    )
+
+
+@app.command()
+def kge_eval(
+    word_similarity: Annotated[Path, Option(help="Lines of word, word, rating, such as MEN.", metavar="FILE")],
+    workspace: Root = None,
+    as_json: Json = False,
+) -> None:
+    """Score the embeddings against people's ratings of word pairs."""
+    from kbtools.embeddings.similarity import kge_eval
+
+    show(kge_eval(Workspace(workspace), word_similarity), as_json)
+
+
+@app.command()
+def ask(
+    image: Annotated[str, Argument(help="The id of an image in the run's features.")],
+    question: str,
+    run: Annotated[str | None, Option(help="Needed only if the workspace has several.")] = None,
+    limit: Limit = 5,
+    device: Device = "auto",
+    workspace: Root = None,
+    as_json: Json = False,
+) -> None:
+    """Answer a question about an image, with the evidence."""
+    from vqa_models.ask import ask
+
+    show(ask(Workspace(workspace), image, question, run, limit, Runtime(device)), as_json)
+
+
+@app.command()
+def evaluate(
+    run: Annotated[str | None, Argument(help="Needed only if the workspace has several.")] = None,
+    split: Annotated[str, Option(help="test, train or held-out.")] = "test",
+    device: Device = "auto",
+    workspace: Root = None,
+    as_json: Json = False,
+) -> None:
+    """Answer a split with a trained run, and score it."""
+    from vqa_models.pipeline import evaluate
+
+    show(evaluate(Workspace(workspace), run, split, Runtime(device)), as_json)
+
+
+@app.command()
+def score(
+    predictions: Annotated[Path, Argument(help="Official JSON, JSON lines, or a table of question_id and answer.")],
+    dataset: DatasetName = None,
+    split: Annotated[str, Option(help="test, train or held-out.")] = "test",
+    workspace: Root = None,
+    as_json: Json = False,
+) -> None:
+    """Score anybody's predictions as the official scorer does."""
+    from kbtools.evaluation.pipeline import score
+
+    show(score(Workspace(workspace), predictions, dataset, split), as_json)
+
+
+@app.command()
+def demo(device: Device = "auto", workspace: Root = None, as_json: Json = False) -> None:
+    """Run the three stages offline on a small model-written sample, and answer a question."""
+    from vqa_models.demo import demo
+
+    show(demo(Workspace(workspace), Runtime(device)), as_json)
+
+
+@app.command()
+def status(workspace: Root = None, as_json: Json = False) -> None:
+    """What the workspace holds."""
+    from kbtools.workspace.status import status
+
+    show(status(Workspace(workspace)), as_json)
+
+
+@app.command()
+def prune(
+    yes: Annotated[bool, Option("--yes", help="Delete them.")] = False,
+    workspace: Root = None,
+    as_json: Json = False,
+) -> None:
+    """List the artifacts that nothing needs any more; --yes deletes them."""
+    from kbtools.workspace.status import prune
+
+    show(prune(Workspace(workspace), delete=yes), as_json)
+
+
+if __name__ == "__main__":
+    app()

@@ -1,0 +1,1 @@
+"""Vector, lexical and fuzzy search. No workspace and no torch."""

@@ -1,0 +1,1 @@
+"""ConceptNet and Wikipedia as knowledge for visual question answering."""

@@ -1,0 +1,1 @@
+"""From the ConceptNet dump to a SQL graph, and look-ups in it."""

@@ -1,0 +1,67 @@
+"""The graph's tables, and connections to SQLite or PostgreSQL."""
+
+import secrets
+
+import sqlalchemy as sql
+
+from kbtools.errors import BadInput, KbtoolsError
+
+GRAPH_FILE = "graph.sqlite"
+PREFIX = "kbtools_"
+
+
+class Tables:
+    """Edge ids run from the heaviest edge down, so a concept's best edges need no sorting."""
+
+    def __init__(self, prefix: str = PREFIX) -> None:
+        metadata = sql.MetaData()
+
+        def table(name: str, /, **columns: sql.types.TypeEngine) -> sql.Table:
+            key = sql.Column("id", sql.Integer, primary_key=True, autoincrement=False)
+            return sql.Table(prefix + name, metadata, key, *(sql.Column(*each) for each in columns.items()))
+
+        number, text = sql.Integer(), sql.Text()
+        # Bytewise order, as in SQLite, so that all the senses of a term are one range.
+        term = sql.Text().with_variant(sql.Text(collation="C"), "postgresql")
+        self.concepts = table("concepts", term=term, degree=number)
+        self.relations = table("relations", name=text)
+        self.origins = table("origins", dataset=text, license=text, sources=text)
+        self.edges = table(
+            "edges",
+            start_id=number,
+            relation_id=number,
+            end_id=number,
+            weight=sql.Double(),
+            origin_id=number,
+            surface_text=text,
+        )
+        self.graph = table("graph", about=text)
+        self.all = [self.concepts, self.relations, self.origins, self.edges, self.graph]
+
+    def create_indexes(self, connection: sql.Connection) -> None:
+        # SQLite ends every index with the row id already.
+        order = [] if connection.dialect.name == "sqlite" else [self.edges.c.id]
+        # An index keeps its name when its table is renamed, so each load needs new names.
+        name = f"{PREFIX}{secrets.token_hex(4)}"
+        sql.Index(f"{name}_term", self.concepts.c.term, unique=True).create(connection)
+        sql.Index(f"{name}_start", self.edges.c.start_id, *order).create(connection)
+        sql.Index(f"{name}_end", self.edges.c.end_id, *order).create(connection)
+
+
+def connect(address: str) -> sql.Engine:
+    """A database named by a URL. No error repeats the URL, which may hold a password."""
+    example = "Write it as postgresql://user:password@host/database, with any @ in the password as %40."
+    try:
+        url = sql.make_url(address.replace("postgres://", "postgresql://", 1))
+    except (sql.exc.ArgumentError, ValueError):
+        raise BadInput(f"--db is not a database URL. {example}") from None
+    if url.get_backend_name() not in ("postgresql", "sqlite") or "@" in f"{url.host}{url.database}":
+        raise BadInput(f"--db must name a PostgreSQL or SQLite database. {example}")
+    try:
+        engine = sql.create_engine(url, pool_pre_ping=True)
+    except (ImportError, sql.exc.NoSuchModuleError):
+        raise KbtoolsError('PostgreSQL needs its driver. In the checkout, run: pip install ".[postgres]"') from None
+    if engine.dialect.name == "sqlite":
+        # Python's sqlite3 would otherwise run DROP and CREATE outside the transaction.
+        sql.event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
+    return engine

@@ -1,0 +1,56 @@
+"""Write a graph's edges to a file."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from kbtools.conceptnet.graph import EDGES, SUMMARY_FIELDS, Graph, edge_query
+from kbtools.errors import BadInput
+from kbtools.files.durable import replacing
+from kbtools.files.tables import as_text
+
+EDGE_SUFFIXES = (".tsv", ".csv", ".parquet")
+
+
+def export_edges(graph: Graph, path: str | Path) -> int:
+    """Write TSV, CSV or Parquet, as the name says. `--triples` reads the first two back. Returns the count."""
+    path = Path(path)
+    if path.suffix.lower() not in EDGE_SUFFIXES:
+        raise BadInput(f"Cannot tell a format from the name {path}. End it in {', '.join(EDGE_SUFFIXES)}.")
+    query = edge_query()
+    query = query.with_only_columns(*query.selected_columns[: len(SUMMARY_FIELDS)]).order_by(EDGES.c.id)
+    with graph.connection() as connection, replacing(path) as draft:
+        chunks = connection.execution_options(yield_per=100_000).execute(query).partitions()
+        write = _write_parquet if path.suffix.lower() == ".parquet" else _write_table
+        return sum(write(draft, chunks))
+
+
+def _write_table(path: Path, chunks: Iterator[Sequence[Any]]) -> Iterator[int]:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, delimiter="," if path.suffix.lower() == ".csv" else "\t", lineterminator="\n")
+        writer.writerow(SUMMARY_FIELDS)
+        for chunk in chunks:
+            writer.writerows(
+                (
+                    as_text(start),
+                    as_text(relation),
+                    as_text(end),
+                    weight,
+                    as_text(dataset),
+                    text and as_text(text),
+                )
+                for start, relation, end, weight, dataset, text in chunk
+            )
+            yield len(chunk)
+
+
+def _write_parquet(path: Path, chunks: Iterator[Sequence[Any]]) -> Iterator[int]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    schema = pa.schema({name: pa.float64() if name == "weight" else pa.string() for name in SUMMARY_FIELDS})
+    with pq.ParquetWriter(path, schema) as writer:
+        for chunk in chunks:
+            writer.write_batch(pa.record_batch(list(zip(*chunk, strict=True)), schema=schema))
+            yield len(chunk)

@@ -1,0 +1,117 @@
+"""Read a user's own questions from a CSV or JSON lines file."""
+
+import ast
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from kbtools.datasets.dataset import image_hash
+from kbtools.errors import BadInput
+from kbtools.files.streams import read_json_lines, read_start
+from kbtools.files.tables import Row, read_table
+from kbtools.records import Example, image_key
+
+COLUMNS = {
+    "image": "(image|img|photo|picture)(_?(id|path|file|name|filename))?|file_?name|file",
+    "question": "question(_text)?",
+    "answers": "answers?",
+}
+OPTIONAL_COLUMNS = {
+    "split": "split|subset",
+    "category": "category|question_type",
+    "id": "id|question_?id|qid",
+}
+SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+TEST_SHARE = 0.2
+_LINE = '{"image": "a.jpg", "question": "What is this?", "answers": ["a cat"]}'
+
+_Text = str | int | float
+
+
+class _Record(msgspec.Struct):
+    question: str
+    image: str | int | None = None
+    image_id: str | int | None = None
+    answers: list[_Text] | _Text | None = None
+    answer: list[_Text] | _Text | None = None
+    split: str | None = None
+    category: str | None = None
+    id: str | int | None = None
+    question_id: str | int | None = None
+
+
+def read_questions(path: Path) -> dict[str, list[Example]]:
+    """The splits that the file names or, if it names none, a fifth of its images for testing."""
+    rows = list(_json_rows(path) if read_start(path).startswith(b"{") else read_table(path, COLUMNS, OPTIONAL_COLUMNS))
+    if not rows:
+        raise BadInput(f"{path} holds no questions. Add rows with an image, a question and answers.")
+    has_ids, has_splits = (any(row.cells.get(column) for row in rows) for column in ("id", "split"))
+    examples = [_example(row, row.text("id") if has_ids else str(number)) for number, row in enumerate(rows, 1)]
+    images = sorted({example.image for example in examples}, key=image_hash, reverse=True)
+    for_testing = set(images[: max(1, round(TEST_SHARE * len(images)))])
+    splits: dict[str, list[Example]] = {}
+    id_lines: dict[int | str, int] = {}
+    for row, example in zip(rows, examples, strict=True):
+        split = _split(row) if has_splits else "test" if example.image in for_testing else "train"
+        if not example.answers and (split == "train" or not has_splits):
+            raise row.error("the answers are empty. Fill them in, or mark the row's split as test.")
+        if id_lines.setdefault(example.id, row.line) != row.line:
+            raise row.error(f"the id {example.id} is also on line {id_lines[example.id]}. Give each question its own.")
+        splits.setdefault(split, []).append(example)
+    if "test" not in splits and "val" in splits:
+        splits["test"] = splits.pop("val")
+    return {split: splits[split] for split in ("train", "val", "test") if split in splits}
+
+
+def _json_rows(path: Path) -> Iterator[Row]:
+    for line, record in read_json_lines(path, _Record, _LINE):
+        answers = record.answer if record.answers is None else record.answers
+        cells = {
+            "image": record.image_id if record.image is None else record.image,
+            "question": record.question,
+            "answers": None
+            if answers is None
+            else msgspec.json.encode(answers if isinstance(answers, list) else [answers]).decode(),
+            "split": record.split,
+            "category": record.category,
+            "id": record.question_id if record.id is None else record.id,
+        }
+        yield Row(path, line, {column: str(value).strip() for column, value in cells.items() if value is not None})
+
+
+def _example(row: Row, identity: str) -> Example:
+    written = tuple(filter(None, (" ".join(answer.split()) for answer in _answers(row))))
+    number = int(identity) if identity.isdecimal() and str(int(identity[:18])) == identity else identity
+    category = row.cells.get("category") or None
+    return Example(
+        number,
+        image_key(row.text("image")),
+        row.text("question"),
+        tuple(map(str.lower, written)),
+        written,
+        category,
+    )
+
+
+def _answers(row: Row) -> list[str]:
+    cell = row.cells.get("answers", "")
+    if not (cell.startswith("[") and cell.endswith("]")):
+        return re.split("[|;]", cell)
+    try:
+        # A JSON list, or the Python one that pandas writes.
+        listed = msgspec.json.decode(cell) if cell.startswith('["') else ast.literal_eval(cell)
+        return [str(answer) for answer in listed]
+    except (ValueError, SyntaxError, TypeError, RecursionError, msgspec.DecodeError):
+        raise row.error(f"the answers {cell[:60]!r} are not a list. Write them as: first | second") from None
+
+
+def _split(row: Row) -> str:
+    if split := SPLITS.get(row.text("split").lower()):
+        return split
+    raise row.error(f"unknown split {row.text('split')!r}. Write train, val or test.")

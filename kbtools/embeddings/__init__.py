@@ -1,0 +1,1 @@
+"""Knowledge graph embeddings and word vectors."""

@@ -1,0 +1,49 @@
+"""Settings for training graph embeddings."""
+
+from dataclasses import dataclass, replace
+
+from kbtools.config import choose, require_at_least
+from kbtools.embeddings.scorers import SCORERS
+from kbtools.errors import BadInput
+
+
+@dataclass(frozen=True)
+class KgeConfig:
+    """`dim` counts real numbers. Each step shares its negatives among all of its triples.
+
+    By default, relations start out leaving a concept where it is, so neighbours in the graph become
+    neighbours by cosine. `for_ranking` gives that up for better link prediction: relations start
+    random, and a concept is a negative for its own queries.
+    """
+
+    scorer: str = "complex"
+    dim: int = 256
+    epochs: int = 8
+    batch_size: int = 2000
+    uniform_negatives: int = 512
+    batch_negatives: int = 512
+    learning_rate: float = 0.2
+    regularisation: float = 0.05
+    for_ranking: bool = False
+    init_length: float = 3.0
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "scorer", choose("scorer", self.scorer, SCORERS))
+        require_at_least(1, epochs=self.epochs, batch_size=self.batch_size, negatives=self.uniform_negatives)
+        require_at_least(0, seed=self.seed, regularisation=self.regularisation, learning_rate=self.learning_rate)
+        if self.dim < 2 or self.dim % 2:
+            raise BadInput(f"--dim must be an even number, at least 2, not {self.dim}.")
+
+
+KGE_PRESETS = {
+    "small": KgeConfig(),
+    # The width that Wang et al. 2022 used for ConceptNet.
+    "paper": KgeConfig(dim=1024, epochs=16, batch_size=5000),
+}
+_BENCHMARK = KgeConfig(dim=512, epochs=24, batch_size=1000, uniform_negatives=1024, learning_rate=0.3, for_ranking=True)
+# The width and the epochs of Lacroix et al. 2018.
+BENCHMARK_PRESETS = {
+    "small": _BENCHMARK,
+    "paper": replace(_BENCHMARK, dim=4000, epochs=100, uniform_negatives=8192),
+}

@@ -1,0 +1,97 @@
+"""Starting vectors for a model's words."""
+
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sql
+
+from indexes.vectors import unit
+from kbtools.conceptnet.graph import CONCEPTS, EDGES, Concept, Graph
+from kbtools.embeddings.space import ConceptSpace
+from kbtools.sql import KEYS, rows_for
+from kbtools.text import infinitives, singulars
+from kbtools.workspace.artifact import Artifact
+
+SHORTEST_PART = 3
+WAYS = ("exact", "inflection", "compound", "unknown")
+
+
+class Lexicon:
+    """Unit vectors for any words: from graph embeddings if given, and otherwise random.
+
+    A word's vector depends only on the word, so one first met in a user's question gets the vector
+    that it would have had in training.
+    """
+
+    def __init__(self, embeddings: Artifact | None, width: int, seed: int = 0) -> None:
+        self.space = ConceptSpace(embeddings) if embeddings else None
+        self.width = self.space.vectors.shape[1] if self.space else width
+        self.seed = seed
+
+    def vectors(self, words: Sequence[str]) -> tuple[np.ndarray, dict[str, Any]]:
+        """[words, width], and how many words were linked to the graph in each way."""
+        links = link_words(self.space.graph, words) if self.space else {}
+        vectors = np.empty((len(words), self.width), np.float32)
+        for row, word in enumerate(words):
+            if self.space and word in links:
+                concepts = links[word][1]
+                # A well-connected concept has the better vector: "dog" says more of dogs than "dogs" does.
+                trust = np.sqrt([concept.degree for concept in concepts])
+                vectors[row] = trust @ unit(self.space.vectors[[concept.id for concept in concepts]])
+            else:
+                vectors[row] = np.random.default_rng([self.seed, zlib.crc32(word.encode())]).normal(size=self.width)
+        ways = Counter(links[word][0] if word in links else "unknown" for word in words)
+        linked = round(100 * (1 - ways["unknown"] / max(1, len(words))), 2)
+        return unit(vectors), {"words": len(words), "linked": linked, **{way: ways[way] for way in WAYS}}
+
+
+def link_words(graph: Graph, words: Sequence[str]) -> dict[str, tuple[str, list[Concept]]]:
+    """For each word that can be linked, the way it was and the concepts that it stands for."""
+    bases = {word: ([*singulars(word)], [*infinitives(word)]) for word in words}
+    known = graph.find({*words, *(guess for both in bases.values() for guesses in both for guess in guesses)})
+    lemmas = _lemmas(graph, [known[word] for word in words if word in known])
+    links = {}
+    for word, (nouns, verbs) in bases.items():
+        own = [known[word]] if word in known else []
+        guesses = [known[guess] for guess in (*nouns, *verbs) if guess in known]
+        base = max(guesses or lemmas.get(word, []), key=lambda concept: concept.degree, default=None)
+        # A better-connected word is no mere inflection: "wedding" is not about "wed", nor "string" about "str".
+        if base and (not own or base.degree > own[0].degree):
+            links[word] = ("exact" if own else "inflection", [*own, base])
+        elif own:
+            links[word] = ("exact", own)
+    return links | _compounds(graph, [word for word in words if word not in links])
+
+
+def _lemmas(graph: Graph, concepts: list[Concept]) -> dict[str, list[Concept]]:
+    """What the graph's FormOf edges say, which covers irregular forms."""
+    if "FormOf" not in graph.relations():
+        return {}
+    terms, form_of = {concept.id: concept.term for concept in concepts}, graph.relation_id("FormOf")
+    query = sql.select(EDGES.c.start_id, CONCEPTS).join(CONCEPTS, CONCEPTS.c.id == EDGES.c.end_id)
+    query = query.where(EDGES.c.start_id.in_(KEYS), EDGES.c.relation_id == form_of).order_by(EDGES.c.id)
+    lemmas: dict[str, list[Concept]] = {}
+    with graph.connection() as connection:
+        for form, *lemma in rows_for(connection, query, terms):
+            lemmas.setdefault(terms[form], []).append(Concept._make(lemma))
+    return lemmas
+
+
+def _compounds(graph: Graph, words: list[str]) -> dict[str, tuple[str, list[Concept]]]:
+    """Words written without their space, such as "firetruck"."""
+    cuts = {
+        word: [(word[:at], word[at:]) for at in range(SHORTEST_PART, len(word) - SHORTEST_PART + 1)]
+        for word in words
+        if word.isalpha() and len(word) <= 20
+    }
+    known = graph.find({term for each in cuts.values() for a, b in each for term in (a, b, f"{a}_{b}")})
+    links = {}
+    for word, each in cuts.items():
+        phrases = [[known[f"{a}_{b}"]] for a, b in each if f"{a}_{b}" in known]
+        parts = [[known[a], known[b]] for a, b in each if a in known and b in known]
+        if phrases or parts:
+            links[word] = ("compound", max(phrases or parts, key=lambda found: min(c.degree for c in found)))
+    return links

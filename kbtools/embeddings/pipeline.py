@@ -1,0 +1,78 @@
+"""The embedding and index stages."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from indexes.apart import build_apart
+from kbtools.conceptnet.graph import Graph
+from kbtools.conceptnet.pipeline import TRIPLES_FILE
+from kbtools.conceptnet.terms import SYMMETRIC_RELATIONS
+from kbtools.embeddings.config import KgeConfig
+from kbtools.embeddings.space import ALL_INDEX, COMMON_INDEX, CONCEPT_VECTORS, PRIORS, RELATION_VECTORS
+from kbtools.embeddings.word_vectors import phrase_vectors
+from kbtools.files.arrays import map_array, write_array
+from kbtools.progress import log
+from kbtools.training.runtime import Runtime
+from kbtools.workspace.artifact import Artifact, Recipe, Source
+from kbtools.workspace.workspace import Stage, Workspace
+
+HELD_OUT_PAIRS, HELD_OUT_SHARE = 1000, 0.01
+COMMON_DEGREE, FEWEST_COMMON = 8, 10_000
+
+
+def build_embeddings(
+    workspace: Workspace, graph: Artifact, config: KgeConfig, runtime: Runtime, init: Path | None = None
+) -> Artifact:
+    settings = asdict(config) | {"bf16": runtime.uses_bf16}
+    sources = [Source.of(init)] if init else []
+    recipe = Recipe("embeddings", 1, settings, {"graph": graph}, sources, graph.manifest["credit"])
+    return workspace.publish(recipe, lambda stage: _train(stage, graph, config, runtime, init))
+
+
+def build_index(workspace: Workspace, embeddings: Artifact) -> Artifact:
+    def build(stage: Stage) -> dict[str, Any]:
+        log.info("Indexing the vectors")
+        vectors = embeddings.path / CONCEPT_VECTORS
+        degrees = np.bincount(map_array(embeddings.input("graph").path / TRIPLES_FILE)[:, ::2].ravel())
+        # Concepts are numbered by degree, so the common ones are the first rows.
+        common = max(FEWEST_COMMON, int(np.count_nonzero(degrees >= COMMON_DEGREE)))
+        reports = {ALL_INDEX: build_apart(vectors, stage.out / ALL_INDEX)}
+        if common < len(degrees):
+            reports[COMMON_INDEX] = build_apart(vectors, stage.out / COMMON_INDEX, common)
+        return {"recall_at_10": min(report["recall_at_10"] for report in reports.values()), **reports}
+
+    return workspace.publish(Recipe("index", 1, {"metric": "cosine"}, {"embeddings": embeddings}), build)
+
+
+def _train(stage: Stage, artifact: Artifact, config: KgeConfig, runtime: Runtime, init: Path | None) -> dict[str, Any]:
+    from kbtools.embeddings.ranking import LinkRanking, hold_out
+    from kbtools.embeddings.training import new_task, start_from, train
+
+    graph, triples = Graph.of(artifact), map_array(artifact.path / TRIPLES_FILE)
+    concepts, relations = artifact.metrics["nodes"], graph.relations()
+    held_out = hold_out(triples, concepts, min(HELD_OUT_PAIRS, int(HELD_OUT_SHARE * len(triples))), config.seed)
+    task = new_task(config, len(triples), concepts, len(relations), runtime)
+    metrics: dict[str, Any] = {}
+    if init:
+        rows, vectors = phrase_vectors(init, graph.terms(), graph.language)
+        log.info("%s starts %s of the %s concepts", init, f"{len(rows):,}", f"{concepts:,}")
+        start_from(task, rows, vectors)
+        metrics["init_coverage"] = len(rows) / concepts
+        del vectors
+    model, fitted = train(task, triples[~held_out], runtime, stage.work)
+    fitted.write_log(stage.out)
+    for name, values in (
+        (CONCEPT_VECTORS, model.concepts),
+        (RELATION_VECTORS, model.relations),
+        (PRIORS, model.priors),
+    ):
+        write_array(stage.out / name, values.cpu().numpy())
+    if held_out.any():
+        log.info("Ranking %s held-out edges against every concept", f"{held_out.sum():,}")
+        symmetric = [at for at, name in enumerate(relations) if name in SYMMETRIC_RELATIONS]
+        ranking = LinkRanking(triples[held_out], triples, len(relations), symmetric, self_loops=False)
+        metrics |= ranking.metrics(model)
+    return metrics | {"held_out_edges": int(held_out.sum()), "seconds": fitted.seconds}

@@ -1,0 +1,45 @@
+"""Score embeddings against people's ratings of word pairs, such as MEN and WordSim-353."""
+
+from pathlib import Path
+from typing import Any
+
+from indexes.vectors import unit
+from kbtools.conceptnet.terms import spellings
+from kbtools.embeddings.space import ConceptSpace
+from kbtools.errors import BadInput
+from kbtools.files.tables import read_plain_table
+from kbtools.workspace.workspace import Workspace
+
+COLUMNS = {
+    "first_word": "(word|term)_?(1|a)|first_word",
+    "second_word": "(word|term)_?(2|b)|second_word",
+    "rating": "rating|score|sim|similarity|relatedness|human(_mean)?|simlex999",
+}
+
+
+def kge_eval(workspace: Workspace, word_similarity: str | Path) -> dict[str, Any]:
+    """Spearman's rho between ratings and cosines. A pair with an unknown word scores 0, and still counts."""
+    from scipy.stats import spearmanr
+
+    space, path = ConceptSpace.open(workspace), Path(word_similarity)
+    rows = list(read_plain_table(path, COLUMNS))
+    ratings = [row.number("rating") for row in rows]
+    pairs = [(row.text("first_word"), row.text("second_word")) for row in rows]
+    if len(set(ratings)) < 2:
+        raise BadInput(f"{path} needs pairs with different ratings. Write each line as: word, word, rating.")
+    guesses = {word: spellings(word, space.graph.language) for pair in pairs for word in pair}
+    known = space.graph.find({guess for each in guesses.values() for guess in each})
+    vectors = {
+        word: unit(space.vectors[known[next(filter(known.__contains__, each))].id])
+        for word, each in guesses.items()
+        if known.keys() & each
+    }
+    covered = [first in vectors and second in vectors for first, second in pairs]
+    cosines = [float(vectors[a] @ vectors[b]) if both else 0.0 for (a, b), both in zip(pairs, covered, strict=True)]
+    spearman = float(spearmanr(ratings, cosines).statistic) if len(set(cosines)) > 1 else 0.0
+    return {
+        "spearman": spearman,
+        "coverage": sum(covered) / len(pairs),
+        "pairs": len(pairs),
+        "embeddings": space.embeddings.id,
+    }

@@ -1,0 +1,123 @@
+"""Open a file as it was published: plain, .gz, .bz2, or a .zip holding the one file."""
+
+import bz2
+import codecs
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any, TypeVar, cast
+
+import msgspec
+from isal import igzip, isal_zlib
+
+from kbtools.errors import BadInput
+from kbtools.progress import progress
+
+Shape = TypeVar("Shape")
+
+COMPRESSIONS = (".gz", ".bz2", ".zip")
+MAX_LINE_BYTES = 16 << 20
+
+
+def require_file(path: str | Path) -> Path:
+    path = Path(path)
+    if path.is_dir():
+        raise BadInput(f"{path} is a folder. Name a file.")
+    if not path.exists():
+        raise BadInput(f"{path} does not exist. Check the path.")
+    if path.stat().st_size == 0:
+        raise BadInput(f"{path} is empty. Download or export it again.")
+    return path
+
+
+def plain_name(path: Path) -> str:
+    """The lower-case file name without its compression suffix."""
+    return (path.stem if path.suffix.lower() in COMPRESSIONS else path.name).lower()
+
+
+@contextmanager
+def open_bytes(path: Path, description: str | None = None) -> Iterator[IO[bytes]]:
+    """The unpacked content. With a description, reading shows progress through the packed bytes."""
+    try:
+        with ExitStack() as stack:
+            packed: Any = stack.enter_context(require_file(path).open("rb"))
+            if description:
+                from tqdm.utils import CallbackIOWrapper
+
+                bar = stack.enter_context(progress(description, path.stat().st_size, "B"))
+                if path.suffix.lower() in COMPRESSIONS:
+                    packed = CallbackIOWrapper(bar.update, packed, "read")
+            yield stack.enter_context(_unpacked(path, packed))
+    except (EOFError, zlib.error, isal_zlib.error, zipfile.BadZipFile, OSError) as error:
+        if isinstance(error, OSError) and error.errno is not None:
+            raise  # the system's complaint (a full disk, say), not the decompressor's
+        raise BadInput(f"{path} is truncated or damaged ({error}). Download it again.") from error
+
+
+def _unpacked(path: Path, packed: IO[bytes]) -> IO[bytes]:
+    match path.suffix.lower():
+        case ".gz":
+            return cast(IO[bytes], igzip.IGzipFile(fileobj=packed, mode="rb"))
+        case ".bz2":
+            return bz2.BZ2File(packed)
+        case ".zip":
+            archive = zipfile.ZipFile(packed)
+            names = [n for n in archive.namelist() if not n.endswith("/") and not n.startswith("__MACOSX/")]
+            if len(names) != 1:
+                raise BadInput(f"{path} holds {len(names)} files. Unpack it and name the one to read.")
+            return archive.open(names[0])
+    return packed
+
+
+def read_start(path: Path, size: int = 1024) -> bytes:
+    """The first bytes that are not white space, which tell the formats of one input apart."""
+    with open_bytes(path) as stream:
+        return stream.read(size).removeprefix(codecs.BOM_UTF8).lstrip()
+
+
+def read_lines(path: Path, description: str | None = None) -> Iterator[tuple[int, str]]:
+    """Numbered UTF-8 lines with their endings."""
+    with open_bytes(path, description) as stream:
+        for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE_BYTES + 1), b""), 1):
+            if len(line) > MAX_LINE_BYTES:
+                raise line_too_long(path, number)
+            try:
+                yield number, line.decode("utf-8-sig" if number == 1 else "utf-8")
+            except UnicodeDecodeError:
+                raise BadInput(f"{path}, line {number}: this is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def read_phrases(path: Path) -> list[str]:
+    """A list with one word or phrase on each line."""
+    phrases = [phrase.strip() for _, line in read_lines(path) for phrase in line.split("\r") if phrase.strip()]
+    if not phrases:
+        raise BadInput(f"{path} holds no words. Write one word or phrase on each line.")
+    return phrases
+
+
+def line_too_long(path: Path, number: int) -> BadInput:
+    limit = f"{MAX_LINE_BYTES >> 20} MB"
+    return BadInput(f"{path}, line {number}: longer than the limit of {limit}. Check that this is the right file.")
+
+
+def read_json(path: Path, shape: type[Shape], expected: str) -> Shape:
+    with open_bytes(path) as stream:
+        content = stream.read().removeprefix(codecs.BOM_UTF8)
+    try:
+        return msgspec.json.decode(content, type=shape, strict=False)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise BadInput(f"{path}: {error}. Expected {expected}.") from None
+
+
+def read_json_lines(
+    path: Path, shape: type[Shape], expected: str, description: str | None = None
+) -> Iterator[tuple[int, Shape]]:
+    decoder = msgspec.json.Decoder(shape, strict=False)
+    for number, line in read_lines(path, description):
+        if not line.isspace():
+            try:
+                yield number, decoder.decode(line)
+            except msgspec.DecodeError as error:
+                raise BadInput(f"{path}, line {number}: {error}. Each line must be {expected}.") from None

@@ -1,0 +1,145 @@
+"""Tables as spreadsheets save them: any common separator, title rows, empty rows, any letter case."""
+
+import csv
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+
+from kbtools.errors import BadInput
+from kbtools.files.streams import read_lines
+
+SEPARATORS = "\t,;|"
+HEADER_SEARCH_LINES = 20
+_FORMULA = re.compile(r"'*[=+@\t\r-]")
+
+# A column's name, and a pattern for the headings that mean it.
+Columns = Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Row:
+    path: Path
+    line: int
+    cells: dict[str, str]
+
+    def error(self, problem: str) -> BadInput:
+        return BadInput(f"{self.path}, line {self.line}: {problem}")
+
+    def text(self, column: str) -> str:
+        if not self.cells.get(column):
+            raise self.error(f"the {column} is empty. Fill it in or delete the row.")
+        return self.cells[column]
+
+    def number(self, column: str) -> float:
+        text = self.text(column)
+        if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
+            spellings = f"{text.replace(',', '.')} or {text.replace(',', '')}"
+            raise self.error(f"the {column} {text!r} could mean {spellings}. Write one of those.")
+        try:
+            if math.isfinite(number := float(text.replace(",", "."))):
+                return number
+        except ValueError:
+            pass
+        raise self.error(f"the {column} {text!r} is not a number. Write it like 1.5.")
+
+
+def read_table(path: Path, required: Columns, optional: Columns | None = None) -> Iterator[Row]:
+    """The rows under the first line that has a heading for each required column."""
+    if rows := _under_header(path, required, optional or {}):
+        return rows
+    raise BadInput(f"{path} has no header row. Add one that names the columns: {', '.join(required)}.")
+
+
+def read_plain_table(path: Path, columns: Columns) -> Iterator[Row]:
+    """Like `read_table`, for formats whose header is optional: without one, the columns are in order."""
+    if rows := _under_header(path, columns, {}):
+        return rows
+    start = [line for line in islice(_physical_lines(path), HEADER_SEARCH_LINES) if not line.startswith("#")]
+
+    def fitting_lines(separator: str) -> int:
+        return sum(len([*filter(str.strip, _split(line, separator))]) == len(columns) for line in start)
+
+    separator = max(SEPARATORS + " ", key=fitting_lines)
+    if not fitting_lines(separator):
+        raise BadInput(f"{path}, line 1: expected {len(columns)} columns. Write them as: {', '.join(columns)}.")
+    lines = ("" if line.startswith("# ") else line for line in _physical_lines(path))
+    return _rows(path, lines, 0, separator, list(columns), {column: at for at, column in enumerate(columns)})
+
+
+def as_text(cell: str) -> str:
+    """A cell that a spreadsheet will not run as a formula. Reading a table undoes this."""
+    return f"'{cell}" if _FORMULA.match(cell) else cell
+
+
+def _under_header(path: Path, required: Columns, optional: Columns) -> Iterator[Row] | None:
+    lines = _physical_lines(path)
+    start = list(islice(lines, HEADER_SEARCH_LINES))
+    for skipped, line in enumerate(start, 1):
+        for separator in SEPARATORS:
+            headings = [_heading(cell) for cell in _split(line, separator)]
+            if len(headings) >= len(required) and all(_matches(p, headings) for p in required.values()):
+                places = _places(path, skipped, headings, {**required, **optional})
+                return _rows(path, chain(start[skipped:], lines), skipped, separator, headings, places)
+    return None
+
+
+def _physical_lines(path: Path) -> Iterator[str]:
+    for _, line in read_lines(path):
+        # Old Mac spreadsheets end lines with a lone carriage return.
+        yield from re.split(r"(?<=\r)(?!\n|$)", line) if "\r" in line[:-2] else [line]
+
+
+def _split(line: str, separator: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:
+        return []
+
+
+def _heading(cell: str) -> str:
+    return re.sub(r"[\W_]+", "_", cell.casefold()).strip("_")
+
+
+def _matches(pattern: str, headings: list[str]) -> list[int]:
+    return [place for place, heading in enumerate(headings) if re.fullmatch(pattern, heading)]
+
+
+def _places(path: Path, line: int, headings: list[str], columns: Columns) -> dict[str, int]:
+    places = {}
+    for column, pattern in columns.items():
+        found = [headings.index(column)] if headings.count(column) == 1 else _matches(pattern, headings)
+        if len(found) > 1:
+            names = " and ".join(headings[place] for place in found)
+            raise BadInput(f"{path}, line {line}: {names} could each be the {column}. Keep one of them.")
+        if found:
+            places[column] = found[0]
+    return places
+
+
+def _rows(
+    path: Path,
+    lines: Iterable[str],
+    skipped: int,
+    separator: str,
+    headings: list[str],
+    places: dict[str, int],
+) -> Iterator[Row]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    width = max(place for place, heading in enumerate(headings, 1) if heading)
+    line = skipped + 1
+    try:
+        for raw in reader:
+            cells = [cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell.strip() for cell in raw]
+            row = Row(path, line, {column: cells[at] for column, at in places.items() if at < len(cells)})
+            if any(cells[width:]):
+                raise row.error(f"more than {width} cells. Put quotes around text that holds {separator!r}.")
+            repeats_header = cells and _heading(cells[0]) == headings[0] and [*map(_heading, cells)] == headings
+            if any(cells) and not repeats_header:
+                yield row
+            line = skipped + reader.line_num + 1
+    except csv.Error as error:
+        remedy = 'Close each quoted cell, and write a quote inside one as "".'
+        raise BadInput(f"{path}, line {line}: {error}. {remedy}") from None

@@ -1,0 +1,1 @@
+"""The one training core. It needs only torch, numpy and tqdm."""

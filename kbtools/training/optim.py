@@ -1,0 +1,105 @@
+"""Learning-rate schedules, and sparse updates for tables with millions of rows."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+# Epochs done, as a fraction -> the factor on every learning rate.
+Rate = Callable[[float], float]
+
+
+def constant(epoch: float) -> float:
+    return 1.0
+
+
+def stepwise(steps: Sequence[tuple[float, float]]) -> Rate:
+    """Each (epoch, factor) holds from that epoch until the next."""
+    return lambda epoch: next((factor for start, factor in reversed(steps) if epoch >= start), 1.0)
+
+
+def linear_decay(epochs: int) -> Rate:
+    return lambda epoch: 1 - epoch / epochs
+
+
+def warm_up_then_cosine(epochs: int, warm_share: float = 0.05) -> Rate:
+    def rate(epoch: float) -> float:
+        done = epoch / epochs
+        return min(1.0, 0.02 + done / warm_share) * (1 + math.cos(math.pi * done)) / 2
+
+    return rate
+
+
+class SparseTable(nn.Module):
+    """A table whose gradient exists only for the rows gathered in this step."""
+
+    weight: Tensor
+
+    def __init__(self, weight: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("weight", weight)
+        self.gathered: list[tuple[Tensor, Tensor]] = []
+
+    def forward(self, ids: Tensor) -> Tensor:
+        rows = self.weight.index_select(0, ids)
+        if torch.is_grad_enabled():
+            self.gathered.append((ids, rows.requires_grad_()))
+        return rows
+
+
+class RowAdagrad:
+    """Adagrad with one accumulator a row: 6 MB of state where SparseAdam would need 12 GB."""
+
+    def __init__(self, table: SparseTable, lr: float, start: float = 1e-20, compiled: bool = False) -> None:
+        self.table = table
+        self.param_groups: list[dict[str, Any]] = [{"lr": lr}]
+        self.squares = table.weight.new_full((len(table.weight),), start)
+        self.update = torch.compile(_update_rows, dynamic=False) if compiled else _update_rows
+
+    @torch.no_grad()
+    def step(self) -> None:
+        gradients = [(ids, rows.grad) for ids, rows in self.table.gathered if rows.grad is not None]
+        # As a tensor, a changing rate causes no recompiling.
+        rate = self.squares.new_full((), self.param_groups[0]["lr"])
+        self.update(self.table.weight, self.squares, gradients, rate)
+
+    def zero_grad(self) -> None:
+        self.table.gathered.clear()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"squares": self.squares}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.squares.copy_(state_dict["squares"])
+
+
+def _update_rows(weight: Tensor, squares: Tensor, gradients: list[tuple[Tensor, Tensor]], lr: Tensor) -> None:
+    # Repeated ids are not merged first: finding them would wait on the device.
+    for ids, gradient in gradients:
+        squares.index_add_(0, ids, torch.linalg.vector_norm(gradient, dim=1).square() / gradient.shape[1])
+    for ids, gradient in gradients:
+        weight.index_add_(0, ids, gradient.mul_((-lr * squares[ids].rsqrt())[:, None]))
+
+
+class Lookup(nn.Module):
+    """Marks a dense table of word vectors, which `adamw` treats apart."""
+
+
+def adamw(
+    model: nn.Module,
+    lr: float,
+    weight_decay: float,
+    lookup_lr: float,
+    betas: tuple[float, float] = (0.9, 0.999),
+) -> torch.optim.AdamW:
+    """Only matrices decay. Lookups do not, so a word that training never met keeps its vector."""
+    lookups = [each for module in model.modules() if isinstance(module, Lookup) for each in module.parameters()]
+    rest = [each for each in model.parameters() if not any(each is lookup for lookup in lookups)]
+    groups = [
+        {"params": [each for each in rest if each.ndim > 1], "weight_decay": weight_decay},
+        {"params": [each for each in rest if each.ndim <= 1], "weight_decay": 0.0},
+        {"params": lookups, "weight_decay": 0.0, "lr": lookup_lr},
+    ]
+    return torch.optim.AdamW(groups, lr, betas, fused=True)

@@ -1,0 +1,1 @@
+"""What is in each image: regions, boxes and labels."""

@@ -1,0 +1,1 @@
+"""From Wikipedia to sentences, and retrieval among them."""

@@ -1,0 +1,147 @@
+"""A polite, caching client for the live Wikipedia API.
+
+wikipedia-api makes the requests. They pass through a transport of ours, because the library does not
+throttle or cache, ignores proxy settings, gives up on a dropped connection, and reads an error body
+as "no results".
+"""
+
+import json
+import re
+import time
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from importlib.metadata import version
+from typing import Any
+from urllib.parse import urlencode
+
+import httpx
+import wikipediaapi
+
+from kbtools.errors import BadInput, NetworkError
+from kbtools.files.download import address
+from kbtools.progress import log
+from kbtools.text import words
+from kbtools.wikipedia.articles import Article, Redirect, article_url
+from kbtools.wikipedia.cache import ReplyCache
+from kbtools.wikipedia.wikitext import BACK_MATTER
+
+REQUESTS_PER_MINUTE = 180  # Wikimedia allows 200 to a client that says who runs it
+ATTEMPTS = 6
+RETRY_SECONDS = 2.0
+LONGEST_WAIT_SECONDS = 900
+LONGEST_SEARCH = 300
+
+
+def checked_contact(contact: str | None) -> str:
+    if not contact or not re.fullmatch(r"[!-~]+@[!-~]+\.[!-~]+|https?://[!-~]+", contact.strip()):
+        raise BadInput(
+            "Wikimedia asks who is calling its API. Add --contact with your own email address or web page, "
+            "or use a dump: kbtools build-wikipedia simple"
+        )
+    return contact.strip()
+
+
+def searchable(text: str) -> str:
+    """Only the words: Wikipedia's search reads quotes, colons, minus signs and capital OR as operators."""
+    return " ".join(words(text))[:LONGEST_SEARCH].strip()
+
+
+class _Retry(Exception):
+    def __init__(self, cause: str, wait: float = 0) -> None:
+        super().__init__(cause)
+        self.wait = wait
+
+
+class _Transport(httpx.BaseTransport):
+    """Answers from the cache, or else from the network. Only a complete, good reply is ever cached."""
+
+    def __init__(self, endpoint: str, cache: ReplyCache) -> None:
+        self.endpoint, self.cache = endpoint, cache
+        self.network = httpx.Client(timeout=30, follow_redirects=True)  # follows the proxy variables
+        self.next_request = 0.0
+        self.last_reply: dict[str, Any] = {}
+
+    def handle_request(self, request: httpx.Request) -> httpx.Response:
+        parameters = dict(sorted(request.url.params.items()))
+        key = urlencode(parameters)
+        if (body := self.cache.get(key)) is None:
+            body = self._fetch(parameters, request.headers["User-Agent"])
+            self.cache.put(key, body, subject=parameters.get("srsearch") or parameters["titles"])
+        self.last_reply = body
+        return httpx.Response(200, json=body)
+
+    def _fetch(self, parameters: dict[str, str], user_agent: str) -> dict[str, Any]:
+        for attempt in range(ATTEMPTS):
+            time.sleep(max(0, self.next_request - time.monotonic()))
+            self.next_request = time.monotonic() + 60 / REQUESTS_PER_MINUTE
+            try:
+                return self._try_once(parameters, user_agent)
+            except _Retry as failure:
+                cause, wait = str(failure), max(failure.wait, RETRY_SECONDS * 2**attempt)
+            if attempt == ATTEMPTS - 1 or wait > LONGEST_WAIT_SECONDS:
+                break
+            log.info("Wikipedia: %s. Trying again in %.0f s", cause, wait)
+            self.next_request = max(self.next_request, time.monotonic() + wait)
+        raise NetworkError(f"Wikipedia's API keeps failing: {cause}. Run the command again later, and it resumes.")
+
+    def _try_once(self, parameters: dict[str, str], user_agent: str) -> dict[str, Any]:
+        try:
+            reply = self.network.get(
+                self.endpoint, params=parameters | {"maxlag": "5"}, headers={"User-Agent": user_agent}
+            )
+        except httpx.HTTPError as error:
+            raise _Retry(str(error) or type(error).__name__) from None
+        if reply.is_client_error and reply.status_code not in (408, 429):
+            raise NetworkError(f"Wikipedia's API refused a request (HTTP {reply.status_code}). Check --contact.")
+        wait = _seconds(reply.headers.get("Retry-After", "0"))
+        if reply.status_code != httpx.codes.OK:
+            raise _Retry(f"HTTP {reply.status_code}", wait)
+        try:
+            body = reply.json()
+            if "error" in body:
+                raise _Retry(f"{body['error'].get('code')} ({body['error'].get('info')})", wait)
+            if _is_complete(body["query"]):
+                return body
+        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, AttributeError):
+            pass
+        raise _Retry("an incomplete reply", wait)
+
+
+def _is_complete(query: dict[str, Any]) -> bool:
+    return "search" in query or all(page.keys() & {"extract", "missing", "invalid"} for page in query["pages"].values())
+
+
+def _seconds(retry_after: str) -> float:
+    try:
+        return (
+            float(retry_after)
+            if retry_after.isdecimal()
+            else (parsedate_to_datetime(retry_after) - datetime.now(UTC)).total_seconds()
+        )
+    except (ValueError, TypeError):
+        return 0
+
+
+class WikipediaClient:
+    def __init__(self, contact: str, cache: ReplyCache) -> None:
+        self._transport = _Transport(address("KBTOOLS_WIKIPEDIA_API_URL"), cache)
+        agent = f"kbtools/{version('kbtools')} ({contact})"
+        self._wikipedia = wikipediaapi.Wikipedia(agent, max_retries=0, transport=self._transport)
+
+    def top_title(self, text: str) -> str | None:
+        return next(iter(self._wikipedia.search(searchable(text), limit=1).pages), None)
+
+    def fetch(self, title: str) -> list[Article | Redirect]:
+        """An article with the redirects that led to it. A missing or disambiguation page gives nothing."""
+        # One request brings the text, the revision id and the disambiguation mark.
+        self._wikipedia.extracts(self._wikipedia.page(title), prop="extracts|info|pageprops", ppprop="disambiguation")
+        query = self._transport.last_reply["query"]
+        page = next(iter(query["pages"].values()), {})
+        if not page.get("extract") or "disambiguation" in page.get("pageprops", {}):
+            return []
+        text = BACK_MATTER.split(page["extract"], maxsplit=1)[0]
+        article = Article(page["title"], text, article_url(page["title"]), page.get("lastrevid"))
+        return [article, *(Redirect(each["from"], each["to"]) for each in query.get("redirects", []))]
+
+    def close(self) -> None:
+        self._transport.network.close()

@@ -1,0 +1,62 @@
+"""`wiki search`, and choosing a retriever by name."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from kbtools.config import choose, require_at_least
+from kbtools.errors import MissingArtifact
+from kbtools.wikipedia.corpus import Corpus
+from kbtools.wikipedia.queries import Query
+from kbtools.wikipedia.retrieval import Bm25Retriever, FusedRetriever, PaperRetriever, Retriever
+from kbtools.workspace.artifact import Artifact
+from kbtools.workspace.workspace import Workspace
+
+RETRIEVERS = ("bm25", "paper", "dense", "fusion")
+
+
+class FoundSentence(NamedTuple):
+    title: str
+    text: str
+    score: float
+    url: str
+
+
+class SentenceSearch:
+    """One retriever over one corpus. `source` is the corpus's artifact, or that of its dense index."""
+
+    def __init__(self, source: Artifact, retriever: str = "bm25") -> None:
+        self.source, self.name = source, choose("retriever", retriever, RETRIEVERS)
+        self.corpus = Corpus(source.find("wikipedia") or source)
+        self.retriever = self._retriever()
+
+    @classmethod
+    def open(cls, workspace: Workspace | None = None, retriever: str = "bm25") -> "SentenceSearch":
+        return cls(retrieval_source(workspace or Workspace(), retriever), retriever)
+
+    def search(self, text: str, limit: int = 10, labels: Sequence[str] = ()) -> list[FoundSentence]:
+        """The sentences that best match a text. Quotes and operators in it are only text."""
+        require_at_least(1, limit=limit)
+        [hits] = self.retriever.retrieve([Query(text, tuple(labels))], limit)
+        sentences = self.corpus.sentences(hit.sentence for hit in hits)
+        found = ((sentences[hit.sentence], hit.score) for hit in hits)
+        return [FoundSentence(sentence.title, sentence.text, score, sentence.url) for sentence, score in found]
+
+    def _retriever(self) -> Retriever:
+        if self.name in ("bm25", "paper"):
+            return (Bm25Retriever if self.name == "bm25" else PaperRetriever)(self.corpus)
+        from kbtools.wikipedia.dense import DenseRetriever
+
+        dense = DenseRetriever(self.source)
+        return dense if self.name == "dense" else FusedRetriever(Bm25Retriever(self.corpus), dense)
+
+
+def retrieval_source(workspace: Workspace, retriever: str) -> Artifact:
+    """The artifact that a retriever searches."""
+    needs_dense = choose("retriever", retriever, RETRIEVERS) in ("dense", "fusion")
+    corpus = workspace.require("wikipedia")
+    if not needs_dense:
+        return corpus
+    dense = workspace.lookup("dense")
+    if dense is None or dense.input("corpus").id != corpus.id:
+        raise MissingArtifact("This corpus has no dense index. Run kbtools build-wikipedia again with --dense.")
+    return dense

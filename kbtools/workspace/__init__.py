@@ -1,0 +1,1 @@
+"""Immutable artifacts, and the folder that holds them."""

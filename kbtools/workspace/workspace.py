@@ -1,0 +1,159 @@
+"""The folder where artifacts are staged, published and named."""
+
+import json
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from kbtools.errors import BadInput, MissingArtifact
+from kbtools.files.durable import replacing, sync
+from kbtools.progress import log
+from kbtools.workspace.artifact import FORMAT_VERSION, MANIFEST, Artifact, Recipe
+
+CURRENT = "current"
+STAGED_INPUTS = "inputs.json"
+
+# What a ref can stand for, and the command that makes one.
+ROLES = {
+    "conceptnet": "kbtools build-conceptnet",
+    "dataset": "kbtools import-dataset okvqa FOLDER",
+    "features": "kbtools import-features FILE",
+    "wikipedia": "kbtools build-wikipedia FILE",
+    "dense": "kbtools build-wikipedia FILE --dense",
+    "articlenet": "kbtools train-articlenet",
+    "run": "kbtools vqa-train",
+}
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Where a build writes. `out` starts empty and becomes the artifact; `work` survives a kill."""
+
+    out: Path
+    work: Path
+
+
+class Workspace:
+    """`root`, else $KBTOOLS_WORKSPACE, else ./kbtools-workspace. Nothing is created until a build."""
+
+    def __init__(self, root: str | Path | None = None) -> None:
+        self.root = Path(root or os.environ.get("KBTOOLS_WORKSPACE") or "kbtools-workspace").expanduser()
+        if self.root.is_file():
+            raise BadInput(f"The workspace {self.root} is a file. Name a folder with --workspace.")
+        self.artifacts = self.root / "artifacts"
+        self.refs = self.root / "refs"
+        self.staging = self.root / "staging"
+        self.cache = self.root / "cache"
+
+    def publish(self, recipe: Recipe, build: Callable[[Stage], Mapping[str, Any]]) -> Artifact:
+        """The artifact that a recipe makes. Unless it exists, `build` writes it and returns its metrics."""
+        if finished := self.finished(recipe):
+            log.info("Reusing %s", finished.id)
+            return finished
+        with self._staged(recipe) as stage:
+            if finished := self.finished(recipe):  # by the command that we waited for
+                return finished
+            _seal(stage.out, recipe, build(stage))
+            # One recipe can give other weights on a GPU, and an old index must never meet new vectors.
+            target = self.artifacts / recipe.kind / f"{recipe.digest}-{secrets.token_hex(3)}"
+            target.parent.mkdir(parents=True, exist_ok=True)
+            stage.out.rename(target)
+            sync(target.parent)
+            shutil.rmtree(stage.work)
+        return Artifact.open(target)
+
+    def finished(self, recipe: Recipe) -> Artifact | None:
+        paths = sorted((self.artifacts / recipe.kind).glob(f"{recipe.digest}-*"))
+        return Artifact.open(paths[0]) if paths else None
+
+    def point(self, role: str, name: str, artifact: Artifact) -> None:
+        """Put an artifact in use. This one rename is the only thing that other commands see of a build."""
+        with replacing(self.refs / role / checked_name(name)) as draft:
+            draft.write_text(artifact.id, encoding="utf-8")
+
+    def names(self, role: str) -> list[str]:
+        return sorted(path.name for path in (self.refs / role).glob("[!.]*"))
+
+    def lookup(self, role: str, name: str = CURRENT) -> Artifact | None:
+        """What a ref points at, or None if the ref or its artifact has gone."""
+        if name not in self.names(role):
+            return None
+        path = self.artifacts / (self.refs / role / name).read_text(encoding="utf-8").strip()
+        return Artifact.open(path) if path.exists() else None
+
+    def require(self, role: str, name: str = CURRENT) -> Artifact:
+        if artifact := self.lookup(role, name):
+            return artifact
+        which = "" if name == CURRENT else f" for {name!r}"
+        raise MissingArtifact(f"The workspace {self.root} has no {role}{which}. Run: {ROLES[role]}")
+
+    def pick(self, role: str, name: str | None) -> str:
+        """The name asked for or, left out, the only one there is."""
+        names = self.names(role)
+        if not names:
+            self.require(role)
+        if name is None and len(names) > 1:
+            raise BadInput(f"This workspace has several {role}s: {', '.join(names)}. Name one with --{role}.")
+        if name is not None and name not in names:
+            raise MissingArtifact(f"No {role} is called {name!r}. Choose from: {', '.join(names)}.")
+        return name or names[0]
+
+    @contextmanager
+    def _staged(self, recipe: Recipe) -> Iterator[Stage]:
+        from filelock import FileLock, Timeout  # slow to import, and look-ups never need it
+
+        folder = self.staging / f"{recipe.kind}-{recipe.digest}"
+        stage = Stage(folder / "out", folder / "work")
+        self.staging.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder.with_suffix(".lock"))
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            log.info("Waiting for another command that is building the same %s", recipe.kind)
+            lock.acquire()
+        try:
+            shutil.rmtree(stage.out, ignore_errors=True)
+            stage.out.mkdir(parents=True)
+            stage.work.mkdir(exist_ok=True)
+            (folder / STAGED_INPUTS).write_text(json.dumps(recipe.input_ids), encoding="utf-8")
+            yield stage
+        finally:
+            shutil.rmtree(stage.out, ignore_errors=True)
+            if not any(path.is_file() for path in stage.work.rglob("*")):  # nothing to resume
+                shutil.rmtree(folder, ignore_errors=True)
+            lock.release()
+
+
+def checked_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.+,=-]{0,99}", name):
+        raise BadInput(f"{name!r} cannot be a name. Use up to 100 letters, digits and _ . + , = -")
+    return name
+
+
+def _seal(folder: Path, recipe: Recipe, metrics: Mapping[str, Any]) -> None:
+    from importlib.metadata import version
+
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    manifest = {
+        "kind": recipe.kind,
+        "format": FORMAT_VERSION,
+        "recipe": recipe.digest,
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "kbtools": version("kbtools"),
+        "settings": recipe.settings,
+        "inputs": recipe.input_ids,
+        "sources": [asdict(source) for source in recipe.sources],
+        "metrics": metrics,
+        "credit": recipe.credit,
+        "files": {path.relative_to(folder).as_posix(): path.stat().st_size for path in files},
+    }
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+    for path in [*files, folder / MANIFEST, folder]:
+        sync(path)

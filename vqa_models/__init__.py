@@ -1,0 +1,1 @@
+"""Visual question answering models that use the knowledge."""

@@ -1,0 +1,82 @@
+"""Answer questions with a trained run."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from articlenet.memories import MemoryBank
+from kbtools.config import require_at_least
+from kbtools.layers.vocabulary import Vocabulary
+from kbtools.records import Example, RankedAnswer, Reply
+from kbtools.training.runtime import Runtime
+from kbtools.training.weights import load_weights
+from kbtools.vision.content import ImageContent
+from kbtools.vision.store import FeatureStore
+from kbtools.workspace.artifact import Artifact
+from vqa_models.encoding import Encoder
+from vqa_models.evidence import EvidenceFinder
+from vqa_models.run import RunSpec, read_vocabularies
+from vqa_models.task import outputs
+
+QUESTIONS_AT_ONCE = 8192
+
+
+class RunAnswerer:
+    """A run, with the very features, graph and corpus that it was trained on. Threads take turns."""
+
+    def __init__(self, run: Artifact, runtime: Runtime | None = None) -> None:
+        self.run, self.spec, self.runtime = run, RunSpec.of(run), runtime or Runtime()
+        self.store, self.lexicon = FeatureStore(self.spec.inputs["features"]), self.spec.lexicon()
+        self.bank = MemoryBank(run.input("articlenet"), self.runtime) if run.has_input("articlenet") else None
+        self.words, self.answers = read_vocabularies(run.path)
+        self.encoder = Encoder(self.spec.config, self.answers)
+        memory_width = self.bank.width if self.bank else 0
+        self.model = self.spec.new_model(self.encoder, Vocabulary(self.words), self.lexicon.width, memory_width)
+        load_weights(self.model, run.path)
+        self.model.to(self.runtime.torch_device).eval()
+        self.evidence = EvidenceFinder(run, self.spec.config.regions)
+        self._turn = threading.Lock()
+
+    def answer(self, examples: Sequence[Example], top: int = 5, explain: bool = False) -> list[Reply]:
+        """For questions about images in the run's feature store. The examples' own answers are not read."""
+        self.store.require(example.image for example in examples)
+        replies: list[Reply] = []
+        for at in range(0, len(examples), QUESTIONS_AT_ONCE):
+            some = examples[at : at + QUESTIONS_AT_ONCE]
+            replies += self._answer([e.question for e in some], [self.store[e.image] for e in some], True, top, explain)
+        return replies
+
+    def answer_about(self, image: ImageContent, question: str, top: int = 5) -> Reply:
+        """For an image that is not in the store."""
+        return self._answer([question], [image], False, top, True)[0]
+
+    def _answer(
+        self, questions: list[str], images: list[ImageContent], stored: bool, top: int, explain: bool
+    ) -> list[Reply]:
+        require_at_least(1, top=top)
+        replies: dict[int, Reply] = {}
+        with self._turn:
+            vocabulary = Vocabulary(self.words)
+            memories = self.bank.for_questions(questions, images, stored) if self.bank else None
+            arrays = self.encoder.encode(questions, images, vocabulary, self.store if stored else None, memories)
+            new_vectors, _ = self.lexicon.vectors(vocabulary.words(len(self.words) + 1))
+            for table in self.model.word_tables():
+                table.extend(new_vectors)
+            for indices, output in outputs(self.model, arrays, np.arange(len(questions)), self.runtime):
+                chances = output.logits.sigmoid() if self.spec.config.loss == "bce" else output.logits.softmax(1)
+                classes = output.logits.topk(min(top, chances.shape[1])).indices
+                for row, (at, best, scores) in enumerate(
+                    zip(indices, classes.tolist(), chances.gather(1, classes).tolist(), strict=True)
+                ):
+                    labels, spellings = self.answers.labels, self.answers.spellings
+                    reply = Reply([RankedAnswer(spellings[c], labels[c], s) for c, s in zip(best, scores, strict=True)])
+                    if explain:
+                        read = memories.sentences[at] if memories else None
+                        evidence = self.evidence.find(
+                            questions[at], images[at], spellings[best[0]], output.of(row), read
+                        )
+                        reply = replace(reply, evidence=evidence)
+                    replies[at] = reply
+        return [replies[at] for at in range(len(questions))]

@@ -1,0 +1,1 @@
+"""One classifier a file, each listed in the catalog."""

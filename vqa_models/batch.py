@@ -1,0 +1,35 @@
+"""A classifier's inputs as plain arrays, and batches cut from them. Needs only numpy."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kbtools.layers.inputs import QuestionArrays
+
+
+@dataclass(frozen=True)
+class VqaArrays:
+    questions: QuestionArrays
+    mentions: np.ndarray  # [Q, N]: answers that the question or the labels mention
+    mention_kinds: np.ndarray  # [Q, N]: where, from 1; 0 pads
+    memories: np.ndarray | None = None  # [Q, M, D]
+    memory_mask: np.ndarray | None = None  # [Q, M]
+
+    def batch(self, indices: np.ndarray) -> dict[str, np.ndarray]:
+        by_question = {name: array[indices] for name, array in vars(self).items() if isinstance(array, np.ndarray)}
+        return self.questions.batch(indices) | by_question
+
+
+@dataclass(frozen=True)
+class Targets:
+    """Each question's answers that are in the vocabulary, [Q, N]. Padding has no credit and no votes."""
+
+    classes: np.ndarray
+    credits: np.ndarray
+    votes: np.ndarray
+
+    def batch(self, indices: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: array[indices] for name, array in vars(self).items()}
+
+    def credit(self, indices: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        return (self.credits[indices] * (self.classes[indices] == predicted[:, None])).sum(1)

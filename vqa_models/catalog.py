@@ -1,0 +1,43 @@
+"""The models that `vqa-train` knows. Needs no torch, so a wrong request is refused at once."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from kbtools.config import choose, comma_separated
+from kbtools.errors import BadInput
+
+if TYPE_CHECKING:
+    from vqa_models.classifier import Classifier
+
+KNOWLEDGE = ("kge", "articlenet")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """`location` is "module:Class". `knowledge` is what the model can use."""
+
+    location: str
+    knowledge: tuple[str, ...] = KNOWLEDGE
+
+    def load(self) -> type["Classifier"]:
+        module, name = self.location.split(":")
+        return getattr(import_module(module), name)
+
+
+CATALOG = {
+    "ban": Entry("vqa_models.architectures.ban:Ban"),
+    "mutan": Entry("vqa_models.architectures.mutan:Mutan"),
+}
+
+
+def checked_knowledge(model: str, knowledge: str | Iterable[str]) -> tuple[str, ...]:
+    """The sources that "kge,articlenet", a list or "none" asks for, in the catalog's order."""
+    asked = {choose("--knowledge", each, ("none", *KNOWLEDGE)) for each in comma_separated(knowledge)}
+    if "none" in asked and len(asked) > 1:
+        raise BadInput("--knowledge none cannot be combined with a source. Give one or the other.")
+    accepted = CATALOG[model].knowledge
+    if refused := asked - {"none", *accepted}:
+        raise BadInput(f"{model} cannot use {', '.join(refused)}. Choose from: {', '.join(('none', *accepted))}.")
+    return tuple(source for source in KNOWLEDGE if source in asked)

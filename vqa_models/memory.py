@@ -1,0 +1,28 @@
+"""Reading ArticleNet's sentence memories."""
+
+import torch
+from torch import Tensor, nn
+
+from kbtools.layers.masking import masked_softmax
+from kbtools.training.task import Batch
+
+HOPS = 2
+
+
+class MemoryNetwork(nn.Module):
+    """An end-to-end memory network (Sukhbaatar et al. 2015) with adjacent weight tying."""
+
+    def __init__(self, key_width: int, memory_width: int, width: int) -> None:
+        super().__init__()
+        self.key = nn.Linear(key_width, width)
+        self.maps = nn.ModuleList(nn.Linear(memory_width, width, bias=False) for _ in range(HOPS + 1))
+
+    def forward(self, key: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        """key [B, K] -> the state [B, D], and each memory's mean attention [B, M]. No memories add zero."""
+        memories, state, attention = batch["memories"].float(), self.key(key), []
+        for address, content in zip(self.maps, self.maps[1:], strict=False):
+            # The maps are linear, so they are applied to one vector and not to every memory.
+            scores = torch.einsum("bd,bmd->bm", state @ address.weight, memories)
+            attention.append(masked_softmax(scores, batch["memory_mask"]))
+            state = state + content(torch.einsum("bm,bmd->bd", attention[-1], memories))
+        return state, torch.stack(attention).mean(0)
