@@ -22,7 +22,7 @@ class Commands(TyperGroup):
 
     def invoke(self, context: Any) -> Any:
         logger, handler = logging.getLogger("kbtools"), logging.StreamHandler(sys.stderr)
-        logger.handlers, logger.propagate = [handler], False
+        logger.addHandler(handler)
         logger.setLevel(logging.INFO)
         try:
             return super().invoke(context)
@@ -34,6 +34,8 @@ class Commands(TyperGroup):
             message = f"{error}. Check the path, its permissions and the free disk space, then run the command again."
         except MemoryError as error:
             message = f"Out of memory ({error}). Free some, or ask for less with --max-nodes, --dim or --preset small."
+        finally:
+            logger.removeHandler(handler)
         typer.echo(f"Error: {message}", err=True)
         raise typer.Exit(1)
 
@@ -353,7 +355,7 @@ def export(
     show(export(Workspace(workspace), file, db), as_json)
 
 
-@wiki.command()
+@wiki.command(context_settings={"ignore_unknown_options": True})  # a text may begin with a minus sign
 def search(
     text: str,
     limit: Limit = 10,

@@ -76,7 +76,7 @@ class MemoryBank:
             [self._rows.get((i.image, q), NONE) if stored else NONE for q, i in zip(questions, images, strict=True)]
         )
         found = Memories(*(array[rows] for array in vars(self.frozen).values()))
-        if len(new := np.flatnonzero(rows == NONE)):
+        if new := np.flatnonzero(rows == NONE).tolist():
             read = self.read([questions[at] for at in new], [images[at] for at in new])
             found.vectors[new], found.sentences[new], found.scores[new] = (
                 read.vectors,

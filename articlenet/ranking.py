@@ -8,11 +8,12 @@ import torch
 from articlenet.arrays import Readings
 from articlenet.model import ArticleNet, Scores
 from kbtools.progress import progress
+from kbtools.training.allocator import reusing_memory
 from kbtools.training.batches import in_order
 from kbtools.training.runtime import Runtime
 
 TOP_WORDS = 20
-STATES_AT_ONCE = 1 << 16  # rows times width: a step of the GRU then stays in the cache
+STATES_AT_ONCE = {"cpu": 1 << 17, "cuda": 1 << 22}  # rows times width; on a CPU, a GRU step then fits the cache
 NONE = -1
 
 
@@ -64,8 +65,8 @@ def rank(
     width = model.gru.hidden_size if word_vectors is None else word_vectors.shape[1]
     ranking = Ranking.empty(len(questions), memories, width)
     rows_each = max(1, len(readings.passages) // len(readings.questions))
-    at_once = STATES_AT_ONCE * (4 if runtime.torch_device.type == "cpu" else 128) // model.gru.hidden_size
-    with progress("Reading sentences", len(questions), " questions") as bar:
+    at_once = STATES_AT_ONCE[runtime.torch_device.type] // model.gru.hidden_size
+    with reusing_memory(), progress("Reading sentences", len(questions), " questions") as bar:
         for places in in_order(len(questions), max(1, at_once // rows_each)):
             articles, readers = readings.articles_of(questions[places])
             if len(articles):

@@ -8,8 +8,8 @@ import numpy as np
 from articlenet.arrays import TITLE, Labels, Readings
 from articlenet.ranking import NONE, Ranking
 from articlenet.readings import answer_runs, spaced_stems
-from kbtools.datasets.answers import AnswerVocabulary
 from kbtools.evaluation.accuracy import official_score, percentage
+from kbtools.evaluation.answers import AnswerVocabulary
 from kbtools.records import Example
 
 RECALL_AT = (1, 5, 10, 20)
@@ -31,7 +31,7 @@ class Reporter:
         self.holds = labels.holds | np.repeat(labels.holds[readings.row_offsets[:-1]], sizes)
         # The official scorer does no stemming, so "racing" must be given as the training answers have it.
         self.labels = {spaced_stems(label): label for label in reversed(answers.labels)}
-        self.labels |= {spelling: label for spelling, label in zip(answers.spellings, answers.labels, strict=True)}
+        self.labels |= dict(zip(answers.spellings, answers.labels, strict=True))
 
     def answers(self, ranking: Ranking) -> list[str]:
         best = [self.words[word] if word != NONE else "" for word in ranking.words[:, 0]]
@@ -60,4 +60,4 @@ class Reporter:
 
 
 def _recall(hits: np.ndarray) -> dict[str, float]:
-    return {str(k): percentage(hits[:, :k].any(1).tolist()) for k in RECALL_AT}
+    return {str(k): percentage(hits[:, :k].max(1)) for k in RECALL_AT}

@@ -14,10 +14,10 @@ from articlenet.readings import answer_words, find_answers, prepare_readings
 from articlenet.report import Reporter
 from articlenet.retrieved import read_hits
 from articlenet.task import ArticleNetTask, article_batches
-from kbtools.datasets.answers import AnswerVocabulary
 from kbtools.datasets.dataset import Dataset, image_hash
 from kbtools.embeddings.lexicon import Lexicon
 from kbtools.errors import BadInput
+from kbtools.evaluation.answers import AnswerVocabulary
 from kbtools.layers.vocabulary import Vocabulary
 from kbtools.progress import log
 from kbtools.text import words

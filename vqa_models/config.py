@@ -20,6 +20,7 @@ class ClassifierConfig:
     regions: int = 16
     word_width: int = 256
     read_answers: bool = True
+    region_dropout: float = 0.0
     memory_width: int = 300
     loss: str = "soft-ce"
     optimizer: str = "adamw"

@@ -15,7 +15,7 @@ from vqa_models.pipeline import vqa_train
 
 SAMPLE = Path(__file__).parent / "sample"
 NOTICE = "A demo on a small model-written sample. Its scores say nothing about real data."
-SHOWN = 3
+EPOCHS, SHOWN = 25, 3
 
 
 def demo(workspace: Workspace, runtime: Runtime | None = None) -> dict[str, Any]:
@@ -25,8 +25,10 @@ def demo(workspace: Workspace, runtime: Runtime | None = None) -> dict[str, Any]
     import_dataset(own, "table", SAMPLE / "questions.csv", name="demo")
     import_features(own, SAMPLE / "objects.jsonl")
     build_wikipedia(own, SAMPLE / "articles.jsonl")
-    articlenet = train_articlenet(own, batch_size=16, runtime=runtime)
-    run = vqa_train(own, "ban", "kge,articlenet", name="demo", replace=True, batch_size=16, runtime=runtime)
+    articlenet = train_articlenet(own, batch_size=16, epochs=EPOCHS, runtime=runtime)
+    run = vqa_train(
+        own, "ban", "kge,articlenet", name="demo", replace=True, batch_size=16, epochs=EPOCHS, runtime=runtime
+    )
     reply = ask(own, "giraffe-5", "What does this animal eat?", "demo", SHOWN, runtime)
     reply["evidence"]["sentences"] = reply["evidence"]["sentences"][:SHOWN]
     return {

@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from articlenet.memories import Memories
-from kbtools.datasets.answers import AnswerVocabulary
+from kbtools.evaluation.answers import AnswerVocabulary
 from kbtools.layers.vocabulary import Vocabulary, pad_rows
 from kbtools.text import stem, words
 from kbtools.vision.content import ImageContent

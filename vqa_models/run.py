@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from kbtools.datasets.answers import AnswerVocabulary
 from kbtools.embeddings.lexicon import Lexicon
+from kbtools.evaluation.answers import AnswerVocabulary
 from kbtools.layers.vocabulary import Vocabulary
 from kbtools.workspace.artifact import Artifact, Recipe
 from vqa_models.catalog import CATALOG

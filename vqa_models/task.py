@@ -78,8 +78,10 @@ class VqaTask(Task):
         return {"accuracy": 100 * float(np.concatenate(credits).mean())} if credits else {}
 
     def batches(self, questions: np.ndarray) -> Batches:
-        def collate(places: np.ndarray, _: np.random.Generator) -> dict[str, np.ndarray]:
-            return self.arrays.batch(questions[places]) | self.targets.batch(questions[places])
+        def collate(places: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+            batch = self.arrays.batch(questions[places]) | self.targets.batch(questions[places])
+            batch["region_mask"] &= rng.random(batch["region_mask"].shape) >= self.config.region_dropout
+            return batch
 
         lengths = self.arrays.questions.lengths[questions]
         return Batches(len(questions), self.config.batch_size, self.config.seed, collate, lengths)

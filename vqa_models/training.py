@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from articlenet.memories import MemoryBank
-from kbtools.datasets.answers import AnswerVocabulary
 from kbtools.datasets.dataset import Dataset
 from kbtools.evaluation.accuracy import percentage
+from kbtools.evaluation.answers import AnswerVocabulary
 from kbtools.layers.vocabulary import Vocabulary
 from kbtools.progress import log
 from kbtools.records import Example

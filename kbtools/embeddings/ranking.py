@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from kbtools.embeddings.scorers import Scorer
+from kbtools.training.allocator import reusing_memory
 
 HITS_AT = (1, 3, 10)
 QUERIES_AT_ONCE = 2048
@@ -66,6 +67,7 @@ class LinkRanking:
         self.first, self.last = (np.searchsorted(fact_keys[order], keys, side) for side in ("left", "right"))
 
     @torch.no_grad()
+    @reusing_memory()
     def metrics(self, model: LinkModel) -> dict[str, float]:
         """MRR and Hits@k. A tie counts as half a loss, so equal scores earn nothing."""
         blocks = [slice(at, at + QUERIES_AT_ONCE) for at in range(0, len(self.queries), QUERIES_AT_ONCE)]

@@ -28,14 +28,13 @@ class KgeTask(Task):
         noise = torch.randn(2 * relations, len(identity))
         spread = self.scorer.spread
         self.relations = nn.Parameter(spread * noise if config.for_ranking else identity + spread / 5 * noise)
-        self.loss = torch.compile(self._loss, dynamic=False) if compiled else self._loss
+        self.loss = torch.compile(KgeTask._loss, dynamic=False) if compiled else KgeTask._loss
         self.validate: Callable[[Runtime], dict[str, float]] | None = None
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         starts, relations, ends = batch["triples"].unbind(1)
-        return {
-            "loss": self.loss(self.concepts(torch.cat([starts, ends])), relations, self.concepts(batch["negatives"]))
-        }
+        anchors, negatives = self.concepts(torch.cat([starts, ends])), self.concepts(batch["negatives"])
+        return {"loss": self.loss(self, anchors, relations, negatives)}
 
     def _loss(self, anchors: Tensor, relations: Tensor, negatives: Tensor) -> Tensor:
         """anchors [2B, D]: the starts, then the ends. Each half is the other's targets."""

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from statistics import fmean
 from typing import Any
@@ -96,5 +96,5 @@ def accuracy_report(
     }
 
 
-def percentage(scores: Sequence[float]) -> float:
+def percentage(scores: Iterable[float]) -> float:
     return round(100 * fmean(scores), 2)

@@ -7,10 +7,11 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Any, TypeVar, cast
+from typing import IO, Any, TypeVar
 
 import msgspec
 from isal import igzip, isal_zlib
+from tqdm.utils import CallbackIOWrapper
 
 from kbtools.errors import BadInput
 from kbtools.progress import progress
@@ -44,8 +45,6 @@ def open_bytes(path: Path, description: str | None = None) -> Iterator[IO[bytes]
         with ExitStack() as stack:
             packed: Any = stack.enter_context(require_file(path).open("rb"))
             if description:
-                from tqdm.utils import CallbackIOWrapper
-
                 bar = stack.enter_context(progress(description, path.stat().st_size, "B"))
                 if path.suffix.lower() in COMPRESSIONS:
                     packed = CallbackIOWrapper(bar.update, packed, "read")
@@ -59,7 +58,7 @@ def open_bytes(path: Path, description: str | None = None) -> Iterator[IO[bytes]
 def _unpacked(path: Path, packed: IO[bytes]) -> IO[bytes]:
     match path.suffix.lower():
         case ".gz":
-            return cast(IO[bytes], igzip.IGzipFile(fileobj=packed, mode="rb"))
+            return igzip.IGzipFile(fileobj=packed, mode="rb")
         case ".bz2":
             return bz2.BZ2File(packed)
         case ".zip":

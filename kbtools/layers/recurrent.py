@@ -9,6 +9,11 @@ from torch.nn.utils.rnn import PackedSequence
 class PackedGru(nn.GRU):
     """Reads tokens in torch's packed order: every text's first token, longest text first, and so on."""
 
+    weight_ih_l0: Tensor
+    weight_hh_l0: Tensor
+    bias_ih_l0: Tensor
+    bias_hh_l0: Tensor
+
     def read(self, tokens: Tensor, texts_per_step: Tensor) -> Tensor:
         """tokens [N, D], texts_per_step on the CPU -> states [N, H]."""
         if not tokens.is_cpu:

@@ -9,6 +9,7 @@ from transformers import AutoModel, AutoTokenizer
 from kbtools.layers.masking import masked_mean
 from kbtools.layers.pretrained import from_pretrained
 from kbtools.layers.vocabulary import pad_rows
+from kbtools.training.allocator import reusing_memory
 from kbtools.training.batches import in_order
 from kbtools.training.runtime import Runtime
 
@@ -25,6 +26,7 @@ class SentenceEncoder:
         self.width: int = self.model.config.hidden_size
 
     @torch.inference_mode()
+    @reusing_memory()
     def encode(self, texts: Sequence[str]) -> np.ndarray:
         tokens = self.tokenizer(list(texts), truncation=True, max_length=MOST_TOKENS)["input_ids"]
         lengths, vectors = (

@@ -10,6 +10,7 @@ import torch
 
 from kbtools.errors import KbtoolsError
 from kbtools.progress import log, progress
+from kbtools.training.allocator import reusing_memory
 from kbtools.training.batches import Batches
 from kbtools.training.checkpoint import RunState, restore_checkpoint, save_checkpoint
 from kbtools.training.optim import Rate, constant
@@ -68,7 +69,7 @@ def fit(task: Task, batches: Batches, schedule: Schedule, runtime: Runtime, fold
 
     first_step = state.step
     task.train()
-    with progress(name, total, " steps", state.step) as bar:
+    with reusing_memory(), progress(name, total, " steps", state.step) as bar:
         while state.step < total and not _out_of_patience(state, schedule):
             factor = schedule.rate(state.step / per_epoch)
             for optimizer, rates in zip(optimizers, base_rates, strict=True):

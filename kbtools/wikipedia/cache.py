@@ -35,7 +35,7 @@ class ReplyCache:
             return connection.scalar(sql.select(REPLIES.c.body).where(REPLIES.c.request == request))
 
     def put(self, request: str, body: dict[str, Any], subject: str) -> None:
-        page = next(iter(body["query"].get("pages", {}).values()), {})
+        page: dict[str, Any] = next(iter(body["query"].get("pages", {}).values()), {})
         row = {"request": request, "subject": subject, "revision": page.get("lastrevid"), "body": body}
         row |= {"is_search": "search" in body["query"], "fetched": datetime.now(UTC)}
         with transaction(self.engine) as connection:

@@ -136,7 +136,7 @@ class WikipediaClient:
         # One request brings the text, the revision id and the disambiguation mark.
         self._wikipedia.extracts(self._wikipedia.page(title), prop="extracts|info|pageprops", ppprop="disambiguation")
         query = self._transport.last_reply["query"]
-        page = next(iter(query["pages"].values()), {})
+        page: dict[str, Any] = next(iter(query["pages"].values()), {})
         if not page.get("extract") or "disambiguation" in page.get("pageprops", {}):
             return []
         text = BACK_MATTER.split(page["extract"], maxsplit=1)[0]

@@ -58,7 +58,8 @@ def _json_lines(path: Path) -> Iterator[Article]:
 
 
 def _extractor_documents(path: Path) -> Iterator[Article]:
-    opened_at, attributes, lines = 0, {}, []
+    opened_at, attributes = 0, {}
+    lines: list[str] = []
     for number, line in read_lines(path, _READING):
         if line.startswith("<doc ") and not opened_at:
             pairs = re.findall(r'(\w+)="(.*?)"(?= \w+="|>\s*$)', line)

@@ -25,7 +25,7 @@ _INLINE_TEMPLATE = re.compile(r"\{\{\s*(?:convert|cvt|lang|nowrap|transl)\s*\|[^
 _PLAIN_LINK = re.compile(r"\[\[(?:[^\[\]|:\n]*\|)?([^\[\]|:\n]*)\]\]")
 _NOT_PROSE = re.compile(r"\n(?:[=*#:;|!]|----|\[\[Category:).*")
 _MEDIA_START = re.compile(r"\[\[\s*(?:file|image)\s*:", re.IGNORECASE)
-_LINK_BRACKET = re.compile(r"\[\[|\]\](?!\])")
+_LINK_BRACKET = re.compile(r"\[\[|\]\](?:\](?!\]))?")
 _EMPHASIS = re.compile(r"''+|__[A-Z]+__")
 _LEFTOVER_MARKUP = re.compile(r"\[\[|\]\]|\{\{|\}\}|</?[a-z]+[ />]")
 # What is left of brackets and punctuation when a template inside them has gone.
@@ -54,9 +54,9 @@ def to_prose(wikitext: str) -> str:
 def _paragraph(text: str) -> str:
     if "[" in text or "<" in text:
         text = _text_of(mwparserfromhell.parse(text, skip_style_tags=True).nodes)
-        # Unbalanced markup stays as it was typed. Those sentences are not prose.
-        if _LEFTOVER_MARKUP.search(text):
-            text = " ".join(part for part in re.split(r"(?<=\.) ", text) if not _LEFTOVER_MARKUP.search(part))
+    # Unbalanced markup stays as it was typed. Those sentences are not prose.
+    if _LEFTOVER_MARKUP.search(text):
+        text = " ".join(part for part in re.split(r"(?<=\.) ", text) if not _LEFTOVER_MARKUP.search(part))
     text = " ".join(html.unescape(text).split())
     for hole, filling in _HOLES:
         text = hole.sub(filling, text)

@@ -1,0 +1,51 @@
+"""Look-ups in a built workspace, through Python and as processes. Usage: lookups.py WORKSPACE"""
+
+import random
+import sys
+
+import numpy as np
+from measure import kbtools, median_seconds, print_table, run
+
+from kbtools.conceptnet.linking import link
+from kbtools.conceptnet.paths import shortest_paths
+from kbtools.embeddings.space import ConceptSpace
+from kbtools.workspace.workspace import Workspace
+
+
+def main(root: str) -> None:
+    space, rng = ConceptSpace.open(Workspace(root)), random.Random(0)
+    graph, concepts = space.graph, len(space.vectors)
+    relation = graph.relations()[0]
+    hubs, anything = graph.terms(range(200)), graph.terms(rng.sample(range(concepts), 200))
+    calls = {
+        "edges, any concept": (graph.edges, anything),
+        "edges, the 200 best connected": (graph.edges, hubs),
+        "similar": (space.similar, anything),
+        "similar, rare concepts too": (lambda term: space.similar(term, rare=True), anything),
+        "predict": (lambda term: space.predict(term, relation), anything[:10]),
+        "path": (lambda term: shortest_paths(graph, term, anything[-1]), anything[:20]),
+        "link, ten words": (lambda term: link(graph, " ".join([term, *hubs[:9]])), anything),
+    }
+    # Everything is set against one pass over the vectors, which is what search costs with no index.
+    scan = median_seconds(lambda row: np.argmax(space.vectors @ space.vectors[row]), range(5))
+    warm = {name: [median_seconds(*call), median_seconds(*call)][1] for name, call in calls.items()}
+    print_table(
+        ["Warm call", "Median ms", "Over one scan"], ((k, 1000 * s, f"{s / scan:.4f}") for k, s in warm.items())
+    )
+
+    def process(*arguments: str) -> float:
+        return min(kbtools(*arguments, workspace=root).seconds for _ in range(3))
+
+    python = min(run(sys.executable, "-c", "import sqlalchemy").seconds for _ in range(3))
+    processes = {
+        "--help": min(run(sys.executable, "-m", "kbtools_cli.cli", "--help").seconds for _ in range(3)),
+        "graph edges": process("graph", "edges", hubs[0]),
+        "graph similar": process("graph", "similar", hubs[0]),
+        "graph predict": process("graph", "predict", hubs[0], relation),
+        "graph path": process("graph", "path", hubs[0], anything[0]),
+    }
+    print_table(["Process", "s", "Over importing SQLAlchemy"], ((k, s, s / python) for k, s in processes.items()))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

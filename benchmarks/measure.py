@@ -1,0 +1,60 @@
+"""Timing and memory, shared by the benchmarks."""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import psutil
+
+
+class Measured(NamedTuple):
+    seconds: float
+    gigabytes: float
+    output: str
+
+    @property
+    def result(self) -> dict[str, Any]:
+        return json.loads(self.output)
+
+
+def run(*command: object, keep_output: bool = True) -> Measured:
+    """Wall time, and the peak of resident memory summed over the command and its children."""
+    with tempfile.TemporaryFile("w+") as output:
+        started, peak = time.perf_counter(), 0
+        process = psutil.Popen(list(map(str, command)), stdout=output if keep_output else subprocess.DEVNULL)
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
+                process.wait(0.05)
+        seconds = time.perf_counter() - started
+        if process.returncode:
+            sys.exit(f"{command} failed with status {process.returncode}")
+        output.seek(0)
+        return Measured(seconds, peak / 1e9, output.read())
+
+
+def kbtools(*arguments: object, workspace: object) -> Measured:
+    return run(sys.executable, "-m", "kbtools_cli.cli", *arguments, "--workspace", workspace, "--json")
+
+
+def seconds_of(call: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    call()
+    return time.perf_counter() - started
+
+
+def median_seconds(call: Callable[[Any], object], inputs: Iterable[Any]) -> float:
+    return statistics.median(seconds_of(lambda each=each: call(each)) for each in inputs)
+
+
+def print_table(headings: list[str], rows: Iterable[Iterable[object]]) -> None:
+    print(f"\n| {' | '.join(headings)} |\n|{'---|' * len(headings)}")
+    for row in rows:
+        cells = (f"{cell:,.2f}" if isinstance(cell, float) else str(cell) for cell in row)
+        print(f"| {' | '.join(cells)} |", flush=True)

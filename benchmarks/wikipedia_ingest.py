@@ -1,0 +1,37 @@
+"""XML ingest beside gensim's segment_wiki, on a dump and on repeats of its pages.
+
+Usage: wikipedia_ingest.py DUMP.xml.bz2 [REPEATS ...]
+segment_wiki only strips markup. kbtools also splits sentences, stores them and builds two indexes.
+"""
+
+import bz2
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from measure import kbtools, print_table, run
+
+
+def repeated(dump: Path, times: int, target: Path) -> Path:
+    """As a multistream file, so the pages are packed only once."""
+    xml = bz2.decompress(dump.read_bytes())
+    first, last = xml.index(b"<page>"), xml.rindex(b"</mediawiki>")
+    target.write_bytes(bz2.compress(xml[:first]) + bz2.compress(xml[first:last]) * times + bz2.compress(xml[last:]))
+    return target
+
+
+def main(dump: Path, repeats: list[int]) -> None:
+    rows = []
+    for times in repeats:
+        with tempfile.TemporaryDirectory() as folder:
+            file = repeated(dump, times, Path(folder, "pages.xml.bz2"))
+            ours = kbtools("build-wikipedia", file, workspace=f"{folder}/workspace")
+            segment = [sys.executable, "-m", "gensim.scripts.segment_wiki", "-f", file, "-o", f"{folder}/out.json"]
+            theirs = run(*segment, "-w", os.cpu_count())
+        rows.append((times, ours.seconds, ours.gigabytes, theirs.seconds, theirs.seconds / ours.seconds))
+    print_table(["Repeats", "kbtools s", "GB", "segment_wiki s", "Times as fast"], rows)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), [int(each) for each in sys.argv[2:]] or [1, 10])

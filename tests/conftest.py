@@ -1,0 +1,143 @@
+"""Fixtures. No test reaches the network: every default address points at a closed loopback port."""
+
+import json
+import shutil
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from kbtools_cli.cli import app
+from typer.testing import CliRunner
+
+from kbtools.files import download
+from kbtools.workspace.workspace import Workspace
+from vqa_models.demo import demo
+
+settings.register_profile(
+    "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture(autouse=True, scope="session")
+def offline():
+    with socket.socket() as unused, pytest.MonkeyPatch.context() as patch:
+        unused.bind(("127.0.0.1", 0))  # bound but not listening, so connections are refused
+        for variable in download.DEFAULT_ADDRESSES:
+            patch.setenv(variable, f"http://127.0.0.1:{unused.getsockname()[1]}/file")
+        for variable in ("KBTOOLS_WORKSPACE", "KBTOOLS_DB", "KBTOOLS_CONTACT"):
+            patch.delenv(variable, raising=False)
+        for variable in ("http_proxy", "https_proxy", "all_proxy", "no_proxy"):
+            patch.delenv(variable, raising=False)
+            patch.delenv(variable.upper(), raising=False)
+        patch.setattr(download, "RETRY_SECONDS", 0)
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip(f"other people's data is not in the repository, and {SHARED_DATA} is absent")
+    return SHARED_DATA
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    return Workspace(tmp_path / "workspace")
+
+
+@pytest.fixture(scope="session")
+def demo_result(tmp_path_factory):
+    return demo(Workspace(tmp_path_factory.mktemp("demo")))
+
+
+@pytest.fixture
+def trained(demo_result, workspace):
+    """The test's workspace, holding a copy of everything that the demo built."""
+    shutil.copytree(demo_result["workspace"], workspace.root)
+    return workspace
+
+
+class CommandLine:
+    def __init__(self, workspace):
+        self.workspace = workspace
+
+    def invoke(self, *arguments):
+        arguments = [*map(str, arguments), "--workspace", str(self.workspace.root)]
+        return CliRunner().invoke(app, arguments, catch_exceptions=False)
+
+    def __call__(self, *arguments):
+        result = self.invoke(*arguments, "--json")
+        assert result.exit_code == 0, result.stderr
+        return json.loads(result.stdout)
+
+    def error(self, *arguments):
+        result = self.invoke(*arguments)
+        assert (result.exit_code, result.stdout) == (1, "")
+        return result.stderr.splitlines()[-1]
+
+
+@pytest.fixture
+def cli(workspace):
+    return CommandLine(workspace)
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write
+
+
+@pytest.fixture
+def dump(write):
+    """Writes a dump. An edge is "start relation end [weight]", with bare terms in English, or a raw line."""
+
+    def line(edge):
+        if "\t" in edge or len(edge.split(" ")) < 3:
+            return edge
+        start, relation, end, *weight = edge.split(" ")
+        start, end = (each if each.startswith(("/", "http")) else f"/c/en/{each}" for each in (start, end))
+        details = {"dataset": "/d/test", "license": "cc:by/4.0", "sources": [{"contributor": "/s/test"}]}
+        details |= {"surfaceText": f"[[{start}]] and [[{end}]]", "weight": float(weight[0]) if weight else 1.0}
+        fields = f"/a/[/r/{relation}/,{start}/,{end}/]", f"/r/{relation}", start, end
+        return "\t".join([*fields, json.dumps(details, ensure_ascii=False)])
+
+    return lambda *edges, name="dump.csv": write(name, "".join(f"{line(edge)}\n" for edge in edges))
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests.append(self)
+        self.server.respond(self)
+
+    def send(self, body=b"", status=200, length=None, **headers):
+        body = body if isinstance(body, bytes) else json.dumps(body).encode()
+        self.send_response(status)
+        for name, value in (headers | {"Content_Length": length or len(body)}).items():
+            self.send_header(name.replace("_", "-"), str(value))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def server():
+    """A loopback server. Set `respond(request)`; `requests` lists what it was asked."""
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    server.requests, server.url = [], f"http://127.0.0.1:{server.server_port}"
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    yield server
+    server.shutdown()
+    server.server_close()

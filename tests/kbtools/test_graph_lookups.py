@@ -1,0 +1,186 @@
+"""Each look-up runs against SQLite in the workspace, a shared SQLite file, and PostgreSQL."""
+
+import json
+import os
+import secrets
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow.parquet
+import pytest
+import sqlalchemy as sql
+
+from kbtools.conceptnet import store
+from kbtools.conceptnet.graph import Graph
+from kbtools.conceptnet.linking import link
+from kbtools.conceptnet.paths import shortest_paths
+from kbtools.conceptnet.web_api import web_api_reply
+from kbtools.errors import BadInput, UnknownConcept
+from kbtools.pipeline import build_conceptnet
+from kbtools.workspace.workspace import Workspace
+
+KITCHEN = [
+    "coffee_pot UsedFor coffee 4",
+    "coffee_pot AtLocation kitchen 2",
+    "lid PartOf coffee_pot 3",
+    "coffee IsA drink 5",
+    "tea IsA drink 1",
+    "tea AtLocation kitchen 0.5",
+    "e-mail IsA message",
+    "x'); IsA =cmd|100%",
+]
+
+
+@pytest.fixture
+def postgres():
+    """The URL of a new, empty database."""
+    if not (address := os.environ.get("KBTOOLS_TEST_POSTGRES")):
+        pytest.skip("set KBTOOLS_TEST_POSTGRES to the URL of a server on which tests may create databases")
+    admin, name = sql.create_engine(address, isolation_level="AUTOCOMMIT"), f"test_{secrets.token_hex(4)}"
+    with admin.connect() as connection:
+        connection.exec_driver_sql(f"CREATE DATABASE {name}")
+        yield admin.url.set(database=name).render_as_string(hide_password=False)
+        connection.exec_driver_sql(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def db(request, tmp_path):
+    return request.getfixturevalue("postgres") if request.param == "postgres" else f"sqlite:///{tmp_path}/team.sqlite"
+
+
+@pytest.fixture(params=["workspace", "postgres"])
+def graph(request, workspace, dump):
+    db = request.getfixturevalue("postgres") if request.param == "postgres" else None
+    build_conceptnet(workspace, dump(*KITCHEN), until="graph", db=db)
+    return Graph.open(workspace, db)
+
+
+def test_any_spelling_finds_the_concept(graph):
+    for text in [
+        "Coffee pots",
+        "coffee_pot",
+        "/c/en/coffee_pot/n",
+        " the  coffee-pot ",
+        "http://api.conceptnet.io/c/en/coffee_pot",
+    ]:
+        assert graph.concept(text).term == "coffee_pot"
+    assert graph.concept("E-mail").term == "e-mail"
+    assert graph.edges("x');").edges[0].end == "=cmd|100%"
+
+
+def test_a_misspelling_gets_suggestions_and_no_substitute(graph):
+    with pytest.raises(UnknownConcept, match="Did you mean: coffee_pot") as caught:
+        graph.edges("cofee pot")
+    assert caught.value.suggestions == ["coffee_pot"]
+    for text in ("", "%", "\0", "' OR 1=1 --"):
+        with pytest.raises(UnknownConcept):
+            graph.edges(text)
+
+
+def test_edges_run_both_ways_heaviest_first_in_pages(graph):
+    assert [edge.weight for edge in graph.edges("coffee_pot").edges] == [4, 3, 2]
+    page = graph.edges("coffee_pot", limit=1, offset=1)
+    assert ([edge[:3] for edge in page.edges], page.total) == ([("lid", "PartOf", "coffee_pot")], 3)
+    assert graph.edges("kitchen", "/r/atlocation", limit=1).total == 2
+    with pytest.raises(BadInput, match="Choose from: AtLocation, IsA"):
+        graph.edges("tea", "Eats")
+
+
+def test_one_graph_serves_many_threads(graph):
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(lambda _: len(graph.edges("tea").edges), range(100))) == {2}
+
+
+def test_paths_are_the_shortest_with_the_heaviest_first(graph):
+    paths = [[edge[:3] for edge in path] for path in shortest_paths(graph, "lid", "drink")]
+    assert paths == [[("lid", "PartOf", "coffee_pot"), ("coffee_pot", "UsedFor", "coffee"), ("coffee", "IsA", "drink")]]
+    assert shortest_paths(graph, "lid", "drink", max_hops=2) == []
+    assert shortest_paths(graph, "lid", "message") == []
+    assert shortest_paths(graph, "lid", "lids") == [[]]
+
+
+def test_linking_prefers_long_phrases_and_gives_offsets(graph):
+    text = "The Coffee pots' lid, not tea's. Coffee. Pot!"
+    found = [(mention.term, text[mention.start : mention.end]) for mention in link(graph, text)]
+    assert found == [("coffee_pot", "Coffee pots"), ("lid", "lid"), ("tea", "tea"), ("coffee", "Coffee")]
+
+
+def test_the_web_api_shape_pages(graph):
+    view = web_api_reply(graph, "coffee pot", limit=1, offset=1)["view"]
+    assert view["nextPage"] == "/c/en/coffee_pot?offset=2&limit=1"
+    assert view["previousPage"] == view["firstPage"] == "/c/en/coffee_pot?offset=0&limit=1"
+    assert "nextPage" not in web_api_reply(graph, "coffee pot", limit=1, offset=2)["view"]
+    assert "view" not in web_api_reply(graph, "coffee pot")
+
+
+def test_the_web_api_shape_has_the_keys_of_a_recorded_reply(cli, real_data):
+    recorded = json.loads((real_data / "conceptnet" / "web-api-reply.json").read_text("utf-8"))
+    cli("build-conceptnet", "--dump", real_data / "conceptnet" / "official-test-build-5.7.csv", "--until", "graph")
+    reply = cli("graph", "edges", "test", "--format", "conceptnet", "--limit", 2, "--offset", 2)
+    assert (reply.keys(), reply["view"].keys()) == (recorded.keys(), recorded["view"].keys())
+    ours, theirs = reply["edges"][0], recorded["edges"][0]
+    assert ours.keys() == theirs.keys()
+    assert all(ours[part].keys() == theirs[part].keys() for part in ("start", "rel", "end"))
+
+
+def test_exports_read_back_whole(cli, dump, tmp_path):
+    cli("build-conceptnet", "--dump", dump(*KITCHEN), "--until", "graph")
+    for name in ("edges.tsv", "edges.parquet"):
+        assert cli("graph", "export", tmp_path / name)["edges"] == len(KITCHEN)
+    assert "\t'=cmd|100%" in (tmp_path / "edges.tsv").read_text()  # a spreadsheet will not run it
+    cli("build-conceptnet", "--triples", tmp_path / "edges.tsv", "--until", "graph")
+    cli("graph", "export", tmp_path / "again.parquet")
+    assert pyarrow.parquet.read_table(tmp_path / "again.parquet") == pyarrow.parquet.read_table(
+        tmp_path / "edges.parquet"
+    )
+    assert ".parquet" in cli.error("graph", "export", tmp_path / "edges.xlsx")
+
+
+def test_a_shared_graph_is_replaced_whole_and_other_tables_stay(workspace, dump, db, tmp_path, monkeypatch):
+    engine = sql.create_engine(db, poolclass=sql.NullPool)
+    with engine.begin() as connection:
+        connection.exec_driver_sql("CREATE TABLE edges AS SELECT 7 AS mine")
+    build_conceptnet(workspace, dump(*KITCHEN), until="graph", db=db)
+    teammate = Graph.open(Workspace(tmp_path / "empty"), db)
+
+    def fail(*arguments):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(
+            store.Tables,
+            "create_indexes",
+            lambda _, c: fail() if "team" in str(c.engine.url) or c.dialect.name != "sqlite" else None,
+        )
+        build_conceptnet(workspace, dump("tea IsA plant"), until="graph", db=db)
+    assert teammate.edges("tea").total == 2
+    build_conceptnet(workspace, dump("tea IsA leaf"), until="graph", db=db)
+    assert [edge.end for edge in teammate.edges("tea").edges] == ["leaf"]
+    with engine.connect() as connection:
+        assert connection.exec_driver_sql("SELECT * FROM edges").all() == [(7,)]
+        assert len(sql.inspect(connection).get_table_names()) == 6
+
+
+def test_a_table_of_the_same_name_is_never_dropped(workspace, dump, db):
+    with sql.create_engine(db, poolclass=sql.NullPool).begin() as connection:
+        connection.exec_driver_sql("CREATE TABLE kbtools_edges AS SELECT 7 AS mine")
+    with pytest.raises(BadInput, match="kbtools did not make"):
+        build_conceptnet(workspace, dump(*KITCHEN), until="graph", db=db)
+
+
+def test_passwords_reach_no_output_and_no_file(cli, dump, postgres):
+    url = sql.make_url(postgres)
+    wrong = url.set(password="wrong-secret").render_as_string(hide_password=False)
+    addresses = [postgres, wrong, wrong.replace("wrong-secret", "wrong@secret"), "postgresql:/user:secret"]
+    results = [
+        cli.invoke("build-conceptnet", "--dump", dump(*KITCHEN), "--until", "graph", "--db", a) for a in addresses
+    ]
+    assert [result.exit_code for result in results] == [0, 1, 1, 1]
+    written = b"".join(path.read_bytes() for path in cli.workspace.root.rglob("*") if path.is_file())
+    for text in (written.decode("latin-1"), *(result.output for result in results)):
+        assert url.password not in text
+        assert "secret" not in text
+
+
+def test_a_mistyped_sqlite_path_creates_no_file(cli, tmp_path):
+    assert "holds no graph" in cli.error("graph", "edges", "tea", "--db", f"sqlite:///{tmp_path}/typo.sqlite")
+    assert not (tmp_path / "typo.sqlite").exists()

@@ -1,0 +1,118 @@
+"""One suite for every model in the catalog."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from kbtools.training.runtime import Runtime
+from kbtools.training.weights import load_weights, save_weights
+from vqa_models.catalog import CATALOG
+from vqa_models.classifier import Shapes
+from vqa_models.config import LOSSES
+from vqa_models.task import answer_loss
+
+WORDS, ANSWERS, SIZE, PIXELS, MEMORY = 40, 12, 6, 5, 7
+every_model = pytest.mark.parametrize("name", CATALOG)
+
+
+def new_model(name, preset="small", seed=0, **changes):
+    torch.manual_seed(seed)
+    model_class = CATALOG[name].load()
+    memory = MEMORY * ("articlenet" in CATALOG[name].knowledge)
+    shapes = Shapes(WORDS, 16, PIXELS, memory, np.arange(1, ANSWERS + 1)[:, None])
+    return model_class(replace(model_class.PRESETS[preset], **changes), shapes)
+
+
+def real(lengths, width):
+    return torch.arange(width) < torch.tensor(lengths)[:, None]
+
+
+@pytest.fixture
+def batch():
+    """Includes a question with no words, an image with no regions and an empty memory."""
+    torch.manual_seed(1)
+    corners = torch.rand(SIZE, 12, 2) / 2
+    return {
+        "tokens": torch.randint(1, WORDS, (SIZE, 5)) * real([5, 3, 1, 0, 4, 2], 5),
+        "region_mask": real([12, 0, 3, 1, 7, 11], 12),
+        "region_words": torch.randint(0, WORDS, (SIZE, 12, 2)),
+        "boxes": torch.cat([corners, corners + torch.rand(SIZE, 12, 2) / 2], -1),
+        "region_scores": torch.rand(SIZE, 12),
+        "pixels": torch.randn(SIZE, 12, PIXELS).half(),
+        "memories": torch.randn(SIZE, 4, MEMORY).half(),
+        "memory_mask": real([4, 2, 0, 1, 4, 3], 4),
+        "mentions": torch.randint(0, ANSWERS, (SIZE, 2)),
+        "mention_kinds": torch.randint(0, 4, (SIZE, 2)),
+        "classes": torch.arange(SIZE)[:, None],
+        "credits": torch.ones(SIZE, 1),
+        "votes": torch.full((SIZE, 1), 10.0),
+    }
+
+
+def padded_with_noise(batch):
+    def longer(name, values):
+        if name in ("classes", "credits", "votes"):
+            return values
+        is_padding = values.dtype == torch.bool or name in ("tokens", "mention_kinds")
+        return torch.cat([values, torch.zeros_like(values) if is_padding else values.flip(0)], 1)
+
+    return {name: longer(name, values) for name, values in batch.items()}
+
+
+@every_model
+def test_padding_and_batch_mates_do_not_change_the_logits(name, batch):
+    model = new_model(name).eval()
+    logits = model(batch).logits
+    assert logits.isfinite().all()
+    assert_close(model(padded_with_noise(batch)).logits, logits, atol=1e-4, rtol=1e-4)
+    alone = [model({key: values[at : at + 1] for key, values in batch.items()}).logits for at in range(SIZE)]
+    assert_close(torch.cat(alone), logits, atol=1e-4, rtol=1e-4)
+
+
+@every_model
+def test_it_overfits_a_small_batch_in_bf16(name, batch):
+    model = new_model(name)
+    optimizer = torch.optim.Adam(model.parameters(), 1e-3)
+    for _ in range(50):
+        with Runtime("cpu", "bf16").autocast():
+            answer_loss("soft-ce", model(batch).logits, batch).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    assert model.eval()(batch).logits.argmax(1).tolist() == list(range(SIZE))
+
+
+@every_model
+def test_it_survives_save_and_load(name, batch, tmp_path):
+    model, other = new_model(name).eval(), new_model(name, seed=1).eval()
+    save_weights(model, tmp_path)
+    load_weights(other, tmp_path)
+    assert_close(other(batch).logits, model(batch).logits)
+
+
+@every_model
+def test_a_step_at_paper_size_reaches_every_weight(name, batch):
+    model = new_model(name, "paper")
+    answer_loss(model.PRESETS["paper"].loss, model(batch).logits, batch).backward()
+    trainable = {key: weight for key, weight in model.named_parameters() if weight.requires_grad}
+    assert [key for key, weight in trainable.items() if weight.grad is None or not weight.grad.isfinite().all()] == []
+
+
+@pytest.mark.parametrize("kind", LOSSES)
+def test_losses_match_their_dense_forms(kind):
+    logits = torch.randn(2, 4)
+    votes, credits = torch.tensor([[6.0, 2.0, 0.0], [0.0, 0.0, 0.0]]), torch.tensor([[1.0, 0.6, 0.0], [0.0, 0.0, 0.0]])
+    batch = {"classes": torch.tensor([[3, 1, 0], [0, 0, 0]]), "credits": credits, "votes": votes}
+    log_chances, functional = logits[0].log_softmax(0), torch.nn.functional
+    expected = {
+        "bce": functional.binary_cross_entropy_with_logits(
+            logits, torch.tensor([[0, 0.6, 0, 1], [0, 0, 0, 0]]), reduction="sum"
+        ),
+        "soft-ce": -(log_chances[3] + 0.6 * log_chances[1]) / 1.6,
+        "sampled-ce": -(0.75 * log_chances[3] + 0.25 * log_chances[1]),
+        "kl": functional.kl_div(log_chances, torch.tensor([0, 0.25, 0, 0.75]), reduction="sum"),
+    }
+    mean = torch.stack([answer_loss(kind, logits, batch) for _ in range(2000 if kind == "sampled-ce" else 1)]).mean()
+    assert mean.item() == pytest.approx(expected[kind].item() / 2, rel=0.05 if kind == "sampled-ce" else 1e-5)

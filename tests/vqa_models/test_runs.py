@@ -1,0 +1,90 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from kbtools.datasets.dataset import Dataset
+from vqa_models.demo import SAMPLE
+from vqa_models.pipeline import vqa_train
+
+
+def test_the_demo_answers_with_evidence_and_leaves_the_workspace_alone(demo_result, cli):
+    assert "model-written" in demo_result["demo"]
+    assert demo_result["answers"][0]["answer"] == "leaves"
+    evidence = demo_result["evidence"]
+    assert (evidence["used"], evidence["related"]) == (["objects", "sentences"], ["facts"])
+    assert ("giraffe", "Desires", "leaves") in [
+        (fact["start"], fact["relation"], fact["end"]) for fact in evidence["facts"]
+    ]
+    assert sum(each["weight"] for each in evidence["objects"]) == pytest.approx(1)
+    assert [path.name for path in Path(demo_result["workspace"]).parent.iterdir()] == ["demo"]
+
+
+@pytest.mark.parametrize(
+    ("model", "knowledge"), [("ban", "none"), ("mutan", "kge"), ("mutan", "ArticleNet, kge"), ("ban", "articlenet")]
+)
+def test_score_and_ask_agree_with_what_training_reported(cli, trained, model, knowledge):
+    result = cli("vqa-train", "--model", model, "--knowledge", knowledge, "--epochs", 2)
+    scored = cli("score", result["predictions"])
+    assert (scored["accuracy"], scored["per_category"], scored["missing"]) == (
+        result["accuracy"],
+        result["per_category"],
+        0,
+    )
+    assert ("coverage" in result["training"]) == ("kge" in knowledge)
+    predictions = {each["question_id"]: each["answer"] for each in json.loads(Path(result["predictions"]).read_text())}
+    for example in Dataset.open(trained).examples("test")[::10]:
+        reply = cli("ask", example.image, example.question, "--run", result["run"])
+        assert reply["answers"][0]["label"] == predictions[example.id]
+
+
+def test_a_finished_run_is_skipped_and_its_name_is_protected(cli, trained):
+    first = cli("vqa-train", "--name", "mine", "--epochs", 1)
+    assert cli("vqa-train", "--name", "mine", "--epochs", 1) == first
+    assert "--replace" in cli.error("vqa-train", "--name", "mine", "--epochs", 2)
+    assert cli("evaluate", "mine") == first
+    assert cli("vqa-train", "--name", "mine", "--epochs", 2, "--replace")["predictions"] != first["predictions"]
+    assert len({cli("vqa-train", "--epochs", 1, "--seed", seed)["run"] for seed in (1, 2)}) == 2
+    assert "several runs" in cli.error("ask", "owl-1", "What is it?")
+
+
+def test_the_test_answers_play_no_part(cli, trained, write):
+    def weights_and_predictions():
+        cli("train-articlenet", "--epochs", 1)
+        result = vqa_train(trained, "mutan", "kge,articlenet", epochs=1, refit=True)
+        weights = trained.require("run", result["run"]).path / "weights.safetensors"
+        return weights.read_bytes(), Path(result["predictions"]).read_text()
+
+    before = weights_and_predictions()
+    rows = [line.split(",") for line in (SAMPLE / "questions.csv").read_text().splitlines()]
+    changed = [",".join([*row[:2], "other", *row[3:]] if row[-1] == "test" else row) for row in rows]
+    cli("import-dataset", "table", write("changed.csv", "\n".join(changed)), "--name", "demo")
+    assert "dataset changed after ArticleNet" in cli.error("vqa-train", "--knowledge", "articlenet")
+    assert weights_and_predictions() == before
+
+
+def test_a_split_without_answers_gives_only_predictions(cli, trained, write):
+    table = "image,question,answers,split\nowl-1,What?,owl,train\ncow-1,What?,cow,train\nmug-1,What?,,test\n"
+    cli("import-dataset", "table", write("unlabelled.csv", table))
+    result = cli("vqa-train", "--dataset", "table", "--epochs", 1)
+    assert "accuracy" not in result
+    assert len(json.loads(Path(result["predictions"]).read_text())) == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("vqa-train", "--knowledge", "kge,wiki"), "Choose from: none, kge, articlenet"),
+        (("vqa-train", "--knowledge", "none,kge"), "cannot be combined"),
+        (("vqa-train", "--model", "gpt"), "Choose from: "),
+        (("vqa-train", "--precision", "fp8"), "Choose from: auto, bf16, fp32"),
+        (("train-articlenet", "--epochs", 0), "--epochs must be at least 1"),
+        (("build-conceptnet", "--dim", 7), "even number"),
+        (("graph", "edges", "dog"), "Run: kbtools build-conceptnet"),
+        (("wiki", "search", "dog"), "Run: kbtools build-wikipedia"),
+        (("evaluate", "ban"), "Run: kbtools vqa-train"),
+    ],
+)
+def test_a_wrong_request_is_refused_before_any_work(cli, arguments, message):
+    assert message in cli.error(*arguments)
+    assert not cli.workspace.root.exists()
