@@ -92,7 +92,8 @@ def build_conceptnet(
     around: Annotated[Path | None, Option(help="Keep only the neighbourhood of these words, one a line.")] = None,
     around_dataset: Annotated[str | None, Option(help="The same, for a dataset's training vocabulary.")] = None,
     hops: Annotated[int, Option(help="How far that neighbourhood reaches.")] = 1,
-    db: Database = None,
+    # Not from $KBTOOLS_DB: replacing a team's graph must be asked for.
+    db: Annotated[str | None, Option(help="Also publish the graph to this PostgreSQL database.", metavar="URL")] = None,
     until: Annotated[str, Option(help="Stop after graph or embeddings.")] = "index",
     scorer: ScorerName = None,
     dim: Dim = None,
@@ -160,6 +161,7 @@ def vqa_train(
     model: Annotated[str, Option(help="ban or mutan.")] = "ban",
     knowledge: Annotated[str, Option(help="none, kge, articlenet or kge,articlenet.")] = "none",
     dataset: DatasetName = None,
+    captions: Annotated[str, Option(help="none, or stored to read the images' captions too.")] = "none",
     name: Annotated[str | None, Option(help="Default: the model and its knowledge.", metavar="RUN")] = None,
     replace: Annotated[bool, Option("--replace", help="Take the name from a run with other settings.")] = False,
     preset: Preset = "small",
@@ -181,6 +183,7 @@ def vqa_train(
         dataset,
         name=name,
         replace=replace,
+        captions=captions,
         preset=preset,
         runtime=Runtime(device, precision),
         epochs=epochs,
@@ -192,29 +195,64 @@ def vqa_train(
 
 @app.command()
 def import_dataset(
-    format: Annotated[str, Argument(help="okvqa or table.")],
-    path: Annotated[Path, Argument(help="A folder of official files, or a table.")],
+    format: Annotated[str, Argument(help="okvqa, vqa, aokvqa or table.")],
+    path: Annotated[Path | None, Argument(help="A folder of official files, or a table. okvqa downloads.")] = None,
     name: Annotated[str | None, Option(help="Default: the format's.")] = None,
+    images: Annotated[Path | None, Option(help="The folder of its photos.")] = None,
     workspace: Root = None,
     as_json: Json = False,
 ) -> None:
     """Store a dataset's questions and answers."""
     from kbtools.datasets.pipeline import import_dataset
 
-    show(import_dataset(Workspace(workspace), format, path, name), as_json)
+    show(import_dataset(Workspace(workspace), format, path, name, images), as_json)
 
 
 @app.command()
 def import_features(
-    file: Annotated[Path, Argument(help="An objects file: JSON lines of boxes and labels.")],
+    files: Annotated[list[Path], Argument(help="Objects JSON lines, bottom-up TSV, MCAN .npz folders or BAN HDF5.")],
     dataset: DatasetName = None,
     workspace: Root = None,
     as_json: Json = False,
 ) -> None:
-    """Store what is in each image."""
+    """Store what another tool found in each image."""
     from kbtools.vision.pipeline import import_features
 
-    show(import_features(Workspace(workspace), file, dataset), as_json)
+    show(import_features(Workspace(workspace), files, dataset), as_json)
+
+
+@app.command()
+def import_captions(
+    files: Annotated[list[Path], Argument(help="COCO captions or results JSON.")],
+    dataset: DatasetName = None,
+    workspace: Root = None,
+    as_json: Json = False,
+) -> None:
+    """Store captions."""
+    from kbtools.vision.pipeline import import_captions
+
+    show(import_captions(Workspace(workspace), files, dataset), as_json)
+
+
+@app.command()
+def extract_features(
+    images: Annotated[Path | None, Argument(help="A folder of photos. Default: the dataset's, or COCO's.")] = None,
+    dataset: DatasetName = None,
+    detector: Annotated[str | None, Option(help="A Hugging Face id, a folder or none. Default: DETR.")] = None,
+    backbone: Annotated[str | None, Option(help="Likewise. Default: ResNet-50.")] = None,
+    grid: Annotated[int | None, Option(help="Cells on each side of the backbone's grid. Default: 7.")] = None,
+    captions: Annotated[int, Option(help="Captions to write for each photo.")] = 0,
+    captioner: Annotated[str | None, Option(help="A Hugging Face id or a folder. Default: SmolVLM-256M.")] = None,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    workspace: Root = None,
+    as_json: Json = False,
+) -> None:
+    """Turn photos into regions, a grid, labels and captions."""
+    from kbtools.vision.pipeline import extract_features
+
+    models = {"detector": detector, "backbone": backbone, "grid": grid, "captions": captions, "captioner": captioner}
+    show(extract_features(Workspace(workspace), images, dataset, Runtime(device, precision), **models), as_json)
 
 
 @app.command()
@@ -415,7 +453,7 @@ def kge_eval(
 
 @app.command()
 def ask(
-    image: Annotated[str, Argument(help="The id of an image in the run's features.")],
+    image: Annotated[str, Argument(help="A photo, or the id of an image in the run's features.")],
     question: str,
     run: Annotated[str | None, Option(help="Needed only if the workspace has several.")] = None,
     limit: Limit = 5,
@@ -427,6 +465,19 @@ def ask(
     from vqa_models.ask import ask
 
     show(ask(Workspace(workspace), image, question, run, limit, Runtime(device)), as_json)
+
+
+@app.command()
+def serve(
+    port: Annotated[int, Option(min=0, max=65535, help="On 127.0.0.1; 0 takes a free one.")] = 8765,
+    device: Device = "auto",
+    workspace: Root = None,
+    as_json: Json = False,
+) -> None:
+    """Serve a local page: ask about a photo, browse concepts and search Wikipedia."""
+    from vqa_models.web.server import serve
+
+    serve(Workspace(workspace), port, Runtime(device), on_ready=lambda url: show({"url": url}, as_json))
 
 
 @app.command()

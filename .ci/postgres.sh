@@ -1,8 +1,5 @@
 # Starts a throwaway PostgreSQL on a free loopback port, and exports its URL for the tests.
-if ! compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null; then
-    as_root apt-get update -qq
-    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y postgresql
-fi
+compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || apt_install postgresql
 pg_bin=$(ls -d /usr/lib/postgresql/*/bin | sort -V | tail -1)
 pg_folder=$(mktemp -d /tmp/kbtools-postgres.XXXXXX)
 pg_password=$(python3 -c 'import secrets; print(secrets.token_hex(8))')

@@ -28,7 +28,7 @@ class ArticleNetConfig:
     learning_rate: float = 3e-3
     weight_decay: float = 0.05
     cosine_schedule: bool = True
-    folds: int = 0
+    folds: int = 3
     refit: bool = False
     seed: int = 0
 

@@ -21,6 +21,7 @@ from kbtools.training.runtime import Runtime
 from kbtools.training.weights import load_weights
 from kbtools.vision.content import ImageContent
 from kbtools.vision.encoding import encode_questions
+from kbtools.vision.store import FeatureStore
 from kbtools.wikipedia.queries import Query
 from kbtools.wikipedia.search import SentenceSearch
 from kbtools.workspace.artifact import Artifact
@@ -88,7 +89,7 @@ class MemoryBank:
     def read(self, questions: Sequence[str], images: Sequence[ImageContent]) -> Memories:
         """Retrieve and rank afresh."""
         vocabulary = Vocabulary(self._words)
-        arrays = encode_questions(questions, images, vocabulary, QUESTION_TOKENS, REGIONS)
+        arrays = encode_questions(questions, images, vocabulary, QUESTION_TOKENS, REGIONS, prefer_grid=True)
         hits = list(self.search.retriever.retrieve(list(map(Query.about, questions, images)), self.config.retrieved))
         sentences = self.search.corpus.sentences(hit.sentence for each in hits for hit in each)
         readings, _ = prepare_readings(arrays, hits, sentences, vocabulary)
@@ -116,7 +117,7 @@ class MemoryBank:
 
     @cached_property
     def _model(self) -> ArticleNet:
-        pixel_width = self.retrieval.input("features").metrics["vector_width"]
+        pixel_width = FeatureStore(self.retrieval.input("features")).seen_as(prefer_grid=True).vector_width
         model = ArticleNet(self.config, len(self._words) + 1, self._lexicon.width, pixel_width)
         load_weights(model, self.artifact.path)
         return model.to(self.runtime.torch_device).eval()

@@ -69,7 +69,8 @@ class ArticleNet(nn.Module):
         context = self._context(batch)
         token_row, token_word = batch["token_row"], batch["token_word"]
         vectors = self.words(batch["words"])
-        row_inputs = self.context_input(context)[batch["row_question"]]
+        # Not [...]: the gradient of plain indexing is summed in no fixed order.
+        row_inputs = self.context_input(context).index_select(0, batch["row_question"])
         if self.matching:
             row_inputs = row_inputs + self.retrieval_input(batch["row_retrieval"])
         inputs = self.word_input(vectors).index_select(0, token_word) + row_inputs.index_select(0, token_row)
@@ -105,7 +106,7 @@ class ArticleNet(nn.Module):
         return (torch.stack([total, best], 1) + 1e-4).log() / 2 + 1
 
     def _article_logits(self, states: Tensor, batch: Batch) -> Tensor:
-        titles, is_sentence = states[batch["title_row"]].float(), (~batch["is_title"]).float()
+        titles, is_sentence = states.index_select(0, batch["title_row"]).float(), (~batch["is_title"]).float()
         sums = torch.zeros_like(titles).index_add(0, batch["row_article"], states * is_sentence[:, None])
         counts = titles.new_zeros(len(titles)).index_add(0, batch["row_article"], is_sentence)
         return self.article_head(torch.cat([titles, sums / counts[:, None]], 1)).float()

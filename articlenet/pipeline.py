@@ -5,13 +5,10 @@ from typing import Any
 
 from articlenet.config import PRESETS
 from articlenet.retrieved import retrieve_all
+from kbtools import prerequisites
 from kbtools.config import choose, override
-from kbtools.datasets.dataset import Dataset
-from kbtools.embeddings.space import current_embeddings
 from kbtools.progress import log
 from kbtools.training.runtime import Runtime
-from kbtools.vision.store import FeatureStore
-from kbtools.wikipedia.pipeline import SIMPLE, build_wikipedia
 from kbtools.wikipedia.search import RETRIEVERS, retrieval_source
 from kbtools.workspace.artifact import Recipe
 from kbtools.workspace.workspace import Stage, Workspace
@@ -28,15 +25,15 @@ def train_articlenet(
     """Train on a dataset's training split and report on its test split. `settings` are `ArticleNetConfig` fields."""
     config, runtime = override(PRESETS[choose("preset", preset, PRESETS)], **settings), runtime or Runtime()
     config = override(config, retriever=choose("retriever", config.retriever, RETRIEVERS))
-    opened = Dataset.open(workspace, dataset)
-    opened.fit_and_held_out()
-    store = FeatureStore.open(workspace, opened.name)
-    store.require(example.image for example in opened.all_examples())
-    embeddings, described = current_embeddings(workspace), asdict(config) | {"bf16": runtime.uses_bf16}
-    if not workspace.lookup("wikipedia"):
-        log.info("The workspace has no corpus, so Simple English Wikipedia will be used")
-        build_wikipedia(workspace, SIMPLE)
+    if runtime.precision == "auto" and runtime.torch_device.type == "cpu":
+        # Every step has new shapes, and on a CPU bf16 compiles a kernel for each.
+        runtime = Runtime("cpu", "fp32")
+    described = asdict(config) | {"bf16": runtime.uses_bf16}
+    opened = prerequisites.training_dataset(workspace, dataset)
+    embeddings = prerequisites.embeddings(workspace, runtime)
+    prerequisites.corpus(workspace)
     source = retrieval_source(workspace, config.retriever)
+    store = prerequisites.features(workspace, opened, runtime)
     retrieval = retrieve_all(workspace, opened, store, source, config.retriever, config.retrieved)
 
     def build(stage: Stage) -> dict[str, Any]:

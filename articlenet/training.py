@@ -18,7 +18,7 @@ from kbtools.datasets.dataset import Dataset, image_hash
 from kbtools.embeddings.lexicon import Lexicon
 from kbtools.errors import BadInput
 from kbtools.evaluation.answers import AnswerVocabulary
-from kbtools.layers.vocabulary import Vocabulary
+from kbtools.layers.vocabulary import PADDING, Vocabulary
 from kbtools.progress import log
 from kbtools.text import words
 from kbtools.training.loop import Fitted, Schedule, fit, seed_torch
@@ -59,9 +59,11 @@ class ArticleNetTraining:
             self.vocabulary.ids(
                 [*words(" ".join([example.question, *store[example.image].names])), *answer_words(example)]
             )
-        self.trained_words, self.pixel_width = len(self.vocabulary), store.vector_width
+        self.trained_words, self.pixel_width = len(self.vocabulary), store.seen_as(prefer_grid=True).vector_width
         asked, images = [e.question for e in self.examples], [store[e.image] for e in self.examples]
-        questions = encode_questions(asked, images, self.vocabulary, memories.QUESTION_TOKENS, memories.REGIONS, store)
+        questions = encode_questions(
+            asked, images, self.vocabulary, memories.QUESTION_TOKENS, memories.REGIONS, True, store
+        )
         hits, corpus = read_hits(retrieval), Corpus(retrieval.find("wikipedia") or retrieval)
         sentences = corpus.sentences(hit.sentence for each in hits for hit in each)
         self.readings, texts = prepare_readings(questions, hits, sentences, self.vocabulary)
@@ -100,7 +102,7 @@ class ArticleNetTraining:
         model = ArticleNet(config, self.trained_words, self.word_vectors.shape[1], self.pixel_width)
         model.words.start_from(self.word_vectors[1 : self.trained_words])
         model.words.extend(self.word_vectors[self.trained_words :])
-        classes = np.unique(self.labels.answer_words[questions])
+        classes = np.union1d(self.labels.answer_words[questions], [PADDING])
         task = ArticleNetTask(model, config, classes)
         if validate:
             task.validate = lambda _: self._held_out_scores(model)

@@ -17,6 +17,10 @@ class NetworkError(KbtoolsError):
     """A download or a request failed, retries included."""
 
 
+class NotFound(NetworkError):
+    """The server has no such file."""
+
+
 class UnknownConcept(KbtoolsError):
     """A term is not in the graph. `suggestions` holds the nearest spellings."""
 

@@ -1,5 +1,6 @@
 """Fixtures. No test reaches the network: every default address points at a closed loopback port."""
 
+import io
 import json
 import shutil
 import socket
@@ -7,9 +8,13 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
+import transformers
 from hypothesis import HealthCheck, settings
 from kbtools_cli.cli import app
+from PIL import Image
 from typer.testing import CliRunner
 
 from kbtools.files import download
@@ -141,3 +146,42 @@ def server():
     yield server
     server.shutdown()
     server.server_close()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def tiny_vision_models(tmp_path_factory):
+    """Small random networks of the real architectures stand in for the default detector and backbone."""
+    folder = tmp_path_factory.mktemp("models")
+    torch.manual_seed(0)
+    sizes = {"embedding_size": 8, "hidden_sizes": [8, 8, 16, 16], "depths": [1] * 4}
+    tags = dict(enumerate(["tabby, tabby cat", "giraffe", "kite", "mug", "tree", "quasar"]))
+    backbone = transformers.ResNetForImageClassification(transformers.ResNetConfig(**sizes, id2label=tags))
+    widths = {
+        f"{side}_{size}": n
+        for side in ("encoder", "decoder")
+        for size, n in (("layers", 1), ("ffn_dim", 16), ("attention_heads", 2))
+    }
+    stem = transformers.ResNetConfig(**sizes, out_features=["stage4"])
+    config = transformers.DetrConfig(backbone_config=stem, d_model=32, num_queries=12, id2label={0: "cat"}, **widths)
+    detector = transformers.DetrForObjectDetection(config)
+    detector.class_labels_classifier.bias.data[0] = 3  # so that it is sure of its cats
+    for name, model in (("backbone", backbone), ("detector", detector)):
+        model.save_pretrained(folder / name)
+        transformers.DetrImageProcessor(size={"shortest_edge": 64, "longest_edge": 96}).save_pretrained(folder / name)
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("backbone", "detector", "captioner"):
+            patch.setenv(f"KBTOOLS_{name.upper()}", str(folder / name))
+        yield folder
+
+
+@pytest.fixture
+def photo():
+    """The bytes of a photo of smooth noise, different for each seed."""
+
+    def photo(seed=0, format="JPEG", mode="RGB", size=(80, 60), **options):
+        pixels = np.random.default_rng(seed).integers(256, size=(3, 4, 3), dtype=np.uint8)
+        content = io.BytesIO()
+        Image.fromarray(pixels).resize(size).convert(mode).save(content, format, **options)
+        return content.getvalue()
+
+    return photo

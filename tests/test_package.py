@@ -18,7 +18,7 @@ ORDER = [
     *(
         f"kbtools.{name}"
         for name in """errors config progress terminal text records sql files workspace training layers datasets
-        evaluation vision conceptnet wikipedia embeddings export pipeline""".split()  # noqa: SIM905
+        evaluation vision conceptnet wikipedia embeddings export pipeline prerequisites""".split()  # noqa: SIM905
     ),
     "articlenet",
     "vqa_models",

@@ -1,34 +1,43 @@
 """Answer questions with a trained run."""
 
+import hashlib
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from articlenet.memories import MemoryBank
 from kbtools.config import require_at_least
+from kbtools.errors import BadInput
+from kbtools.files.streams import require_file
 from kbtools.layers.vocabulary import Vocabulary
 from kbtools.records import Example, RankedAnswer, Reply
+from kbtools.text import words
 from kbtools.training.runtime import Runtime
 from kbtools.training.weights import load_weights
 from kbtools.vision.content import ImageContent
-from kbtools.vision.store import FeatureStore
 from kbtools.workspace.artifact import Artifact
+from kbtools.workspace.workspace import Workspace
 from vqa_models.encoding import Encoder
 from vqa_models.evidence import EvidenceFinder
 from vqa_models.run import RunSpec, read_vocabularies
+from vqa_models.seeing import PhotoReader, Seen
 from vqa_models.task import outputs
 
 QUESTIONS_AT_ONCE = 8192
+PHOTOS_REMEMBERED = 64
+LONGEST_QUESTION = 1000
 
 
 class RunAnswerer:
     """A run, with the very features, graph and corpus that it was trained on. Threads take turns."""
 
-    def __init__(self, run: Artifact, runtime: Runtime | None = None) -> None:
+    def __init__(self, run: Artifact, runtime: Runtime | None = None, graph: Artifact | None = None) -> None:
+        """`graph` supplies related facts if the run has no graph of its own."""
         self.run, self.spec, self.runtime = run, RunSpec.of(run), runtime or Runtime()
-        self.store, self.lexicon = FeatureStore(self.spec.inputs["features"]), self.spec.lexicon()
+        self.store, self.lexicon = self.spec.features, self.spec.lexicon()
         self.bank = MemoryBank(run.input("articlenet"), self.runtime) if run.has_input("articlenet") else None
         self.words, self.answers = read_vocabularies(run.path)
         self.encoder = Encoder(self.spec.config, self.answers)
@@ -36,8 +45,17 @@ class RunAnswerer:
         self.model = self.spec.new_model(self.encoder, Vocabulary(self.words), self.lexicon.width, memory_width)
         load_weights(self.model, run.path)
         self.model.to(self.runtime.torch_device).eval()
-        self.evidence = EvidenceFinder(run, self.spec.config.regions)
+        self.evidence = EvidenceFinder(run, self.spec.config, graph)
+        self.photos = PhotoReader(self.spec, self.runtime)
+        self._seen: dict[str, Seen] = {}
         self._turn = threading.Lock()
+
+    @classmethod
+    def open(
+        cls, workspace: Workspace | None = None, run: str | None = None, runtime: Runtime | None = None
+    ) -> "RunAnswerer":
+        workspace = workspace or Workspace()
+        return cls(workspace.require("run", workspace.pick("run", run)), runtime, workspace.lookup("conceptnet"))
 
     def answer(self, examples: Sequence[Example], top: int = 5, explain: bool = False) -> list[Reply]:
         """For questions about images in the run's feature store. The examples' own answers are not read."""
@@ -45,12 +63,34 @@ class RunAnswerer:
         replies: list[Reply] = []
         for at in range(0, len(examples), QUESTIONS_AT_ONCE):
             some = examples[at : at + QUESTIONS_AT_ONCE]
-            replies += self._answer([e.question for e in some], [self.store[e.image] for e in some], True, top, explain)
+            replies += self._answer(
+                [e.question for e in some], [self.spec.image(e.image) for e in some], True, top, explain
+            )
         return replies
 
-    def answer_about(self, image: ImageContent, question: str, top: int = 5) -> Reply:
-        """For an image that is not in the store."""
-        return self._answer([question], [image], False, top, True)[0]
+    def ask(self, image: str | Path | bytes, question: str, top: int = 5) -> Reply:
+        """`image` is a photo's path or its bytes, or the id of an image in the run's features."""
+        if not words(question) or len(question) > LONGEST_QUESTION:
+            raise BadInput(f'Write a question of up to {LONGEST_QUESTION} characters, such as "What is this for?"')
+        seen = self._see(image)
+        [reply] = self._answer([question], [seen.content], seen.stored, top, explain=True)
+        return replace(reply, evidence={"features": seen.origin} | reply.evidence)
+
+    def _see(self, image: str | Path | bytes) -> Seen:
+        if isinstance(image, str) and not Path(image).exists():
+            if image not in self.store:
+                raise BadInput(f"{image} is neither a photo nor the id of one of the run's images. Check it.")
+            return self.photos.stored(image)
+        photo, name = (
+            (image, "The photo") if isinstance(image, bytes) else (require_file(image).read_bytes(), str(image))
+        )
+        digest = hashlib.sha256(photo).hexdigest()
+        with self._turn:
+            if digest not in self._seen:
+                self._seen[digest] = self.photos.read(photo, digest, name)
+            if len(self._seen) > PHOTOS_REMEMBERED:
+                del self._seen[next(iter(self._seen))]
+            return self._seen[digest]
 
     def _answer(
         self, questions: list[str], images: list[ImageContent], stored: bool, top: int, explain: bool

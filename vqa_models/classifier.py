@@ -31,6 +31,7 @@ class Output(NamedTuple):
     logits: Tensor  # [B, A]
     region_weights: Tensor | None = None  # [B, R]
     memory_weights: Tensor | None = None  # [B, M]
+    word_weights: Tensor | None = None  # [B, T]
 
     def of(self, question: int) -> "Output":
         """One question's part, without the batch axis."""

@@ -1,6 +1,7 @@
 """Turn questions into a classifier's arrays, the same way for training and for asking."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from articlenet.memories import Memories
 from kbtools.evaluation.answers import AnswerVocabulary
 from kbtools.layers.vocabulary import Vocabulary, pad_rows
-from kbtools.text import stem, words
+from kbtools.text import content_words, stem, words
 from kbtools.vision.content import ImageContent
 from kbtools.vision.encoding import encode_questions
 from kbtools.vision.store import FeatureStore
@@ -16,6 +17,11 @@ from vqa_models.batch import VqaArrays
 from vqa_models.config import ClassifierConfig
 
 ANSWER_WORDS = 4
+
+
+def with_caption_words(image: ImageContent) -> ImageContent:
+    """To these models, a caption is more labels of the whole image."""
+    return replace(image, tags=tuple(dict.fromkeys([*image.tags, *content_words(" ".join(image.captions))])))
 
 
 class Encoder:
@@ -37,6 +43,7 @@ class Encoder:
         store: FeatureStore | None,
         memories: Memories | None,
     ) -> VqaArrays:
+        config, images = self.config, [with_caption_words(image) for image in images]
         mentions, kinds = [], []
         for question, image in zip(questions, images, strict=True):
             places = [question], image.labels[: self.config.regions], image.tags
@@ -44,7 +51,7 @@ class Encoder:
             mentions.append([answer for each in found for answer in each])
             kinds.append([kind for kind, each in enumerate(found, 1) for _ in each])
         return VqaArrays(
-            encode_questions(questions, images, vocabulary, self.config.tokens, self.config.regions, store),
+            encode_questions(questions, images, vocabulary, config.tokens, config.regions, config.prefer_grid, store),
             pad_rows(mentions, np.int64),
             pad_rows(kinds, np.int64),
             *((memories.vectors, memories.mask) if memories else ()),

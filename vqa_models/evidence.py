@@ -1,5 +1,6 @@
 """What a model looked at, and what else bears on its answer."""
 
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -7,55 +8,55 @@ import numpy as np
 from articlenet.ranking import NONE
 from kbtools.conceptnet.facts import connecting_facts
 from kbtools.conceptnet.graph import Graph
+from kbtools.text import words
 from kbtools.vision.content import ImageContent
-from kbtools.vision.encoding import region_names
+from kbtools.vision.encoding import visible
 from kbtools.wikipedia.corpus import Corpus
 from kbtools.workspace.artifact import Artifact
 from vqa_models.classifier import Output
+from vqa_models.config import ClassifierConfig
+from vqa_models.encoding import with_caption_words
 
 
 class EvidenceFinder:
     """`used` names the kinds of evidence that the model read. `related` were looked up after it answered."""
 
-    def __init__(self, run: Artifact, most_regions: int) -> None:
-        graph, corpus = run.find("graph"), run.find("wikipedia")
+    def __init__(self, run: Artifact, config: ClassifierConfig, fallback_graph: Artifact | None = None) -> None:
+        graph, corpus = run.find("graph") or fallback_graph, run.find("wikipedia")
         self.graph = Graph.of(graph) if graph else None
         self.corpus = Corpus(corpus) if corpus else None
-        self.most_regions = most_regions
+        self.config = config
 
     def find(
         self, question: str, image: ImageContent, answer: str, output: Output, read: np.ndarray | None
     ) -> dict[str, Any]:
         """`output` is that of this one question, and `read` the sentence ids of its memories."""
-        evidence: dict[str, Any] = {
-            "used": ["objects"],
-            "related": [],
-            "objects": self._objects(image, output),
-        }
-        evidence["facts"], evidence["sentences"] = [], []
-        if self.graph:
-            # The model had these concepts' vectors, but not the edges themselves.
-            evidence["related"].append("facts")
-            evidence["facts"] = [
-                edge.summary() for edge in connecting_facts(self.graph, [question, *image.names], answer)
-            ]
+        used: dict[str, list[Any]] = {"objects": self._objects(image, output)}
+        if image.captions:
+            used["captions"] = list(image.captions)
+        if output.word_weights is not None:
+            pairs = zip(words(question), output.word_weights.tolist(), strict=False)
+            used["words"] = [{"weight": weight, "word": word} for word, weight in pairs]
         if self.corpus and read is not None and output.memory_weights is not None:
-            evidence["used"].append("sentences")
             weights = dict(zip(read.tolist(), output.memory_weights.tolist(), strict=True))
             sentences = self.corpus.sentences(each for each in weights if each != NONE).values()
             listed = [{"weight": weights[s.id], "title": s.title, "text": s.text, "url": s.url} for s in sentences]
-            evidence["sentences"] = _heaviest_first(listed)
-        return evidence
+            used["sentences"] = _heaviest_first(listed)
+        related = {}
+        if self.graph:
+            # Even with graph embeddings, a model has the concepts' vectors and not the edges themselves.
+            related["facts"] = [
+                edge.summary() for edge in connecting_facts(self.graph, [question, *image.names], answer)
+            ]
+        absent: dict[str, list[Any]] = {kind: [] for kind in ("objects", "captions", "words", "facts", "sentences")}
+        return {"used": list(used), "related": list(related)} | absent | used | related
 
     def _objects(self, image: ImageContent, output: Output) -> list[dict[str, Any]]:
-        names, boxes = region_names(image, self.most_regions), image.boxes[: self.most_regions].tolist()
-        weights = [None] * len(names) if output.region_weights is None else output.region_weights.tolist()
-        return _heaviest_first(
-            [
-                {"weight": weights[at], "label": name, "box": boxes[at] if at < len(boxes) else None}
-                for at, name in enumerate(names)
-            ]
-        )
+        seen = visible(with_caption_words(image), self.config.regions, self.config.prefer_grid)
+        names = [*seen.labels, *seen.tags]
+        weights = [] if output.region_weights is None else output.region_weights.tolist()[: len(names)]
+        described = zip_longest(weights, names, seen.boxes.tolist())
+        return _heaviest_first([{"weight": weight, "label": name, "box": box} for weight, name, box in described])
 
 
 def _heaviest_first(items: list[dict[str, Any]]) -> list[dict[str, Any]]:

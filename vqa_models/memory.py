@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from kbtools.layers.dropout import Dropout
 from kbtools.layers.masking import masked_softmax
 from kbtools.training.task import Batch
 
@@ -12,8 +13,9 @@ HOPS = 2
 class MemoryNetwork(nn.Module):
     """An end-to-end memory network (Sukhbaatar et al. 2015) with adjacent weight tying."""
 
-    def __init__(self, key_width: int, memory_width: int, width: int) -> None:
+    def __init__(self, key_width: int, memory_width: int, width: int, dropout: float = 0.0) -> None:
         super().__init__()
+        self.dropout = Dropout(dropout)
         self.key = nn.Linear(key_width, width)
         self.maps = nn.ModuleList(nn.Linear(memory_width, width, bias=False) for _ in range(HOPS + 1))
 
@@ -25,4 +27,4 @@ class MemoryNetwork(nn.Module):
             scores = torch.einsum("bd,bmd->bm", state @ address.weight, memories)
             attention.append(masked_softmax(scores, batch["memory_mask"]))
             state = state + content(torch.einsum("bm,bmd->bd", attention[-1], memories))
-        return state, torch.stack(attention).mean(0)
+        return self.dropout(state), torch.stack(attention).mean(0)

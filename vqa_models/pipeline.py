@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
+from articlenet.pipeline import train_articlenet
+from kbtools import prerequisites
 from kbtools.config import choose, override
 from kbtools.datasets.dataset import Dataset
-from kbtools.embeddings.space import current_embeddings
 from kbtools.errors import BadInput, MissingArtifact
 from kbtools.evaluation.accuracy import accuracy_report
 from kbtools.evaluation.predictions import write_predictions
@@ -27,13 +28,15 @@ def vqa_train(
     *,
     name: str | None = None,
     replace: bool = False,
+    captions: str = "none",
     preset: str = "small",
     runtime: Runtime | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
     """Train a model, keep its best epoch on held-out training images, and score the test split.
 
-    `settings` are fields of the model's config. A finished run with the same settings is only scored.
+    `settings` are fields of the model's config. With `captions="stored"`, the words of each image's captions join
+    its labels. A finished run with the same settings is only scored.
     """
     model, preset, runtime = (
         choose("model", model, CATALOG),
@@ -42,13 +45,16 @@ def vqa_train(
     )
     sources = checked_knowledge(model, knowledge)
     name = name and checked_name(name)
-    opened = Dataset.open(workspace, dataset)
-    inputs = _inputs(workspace, opened, sources)
+    with_captions = choose("--captions", captions, ("none", "stored")) == "stored"
+    config = override(CATALOG[model].load().PRESETS[preset], **settings)
+    bf16 = runtime.uses_bf16
+    opened = prerequisites.training_dataset(workspace, dataset)
+    inputs = _inputs(workspace, opened, sources, with_captions, runtime)
 
     from vqa_models.run import RunSpec
     from vqa_models.training import train_run
 
-    spec = RunSpec(model, override(CATALOG[model].load().PRESETS[preset], **settings), inputs, runtime.uses_bf16)
+    spec = RunSpec(model, config, inputs, bf16)
     name = _free_name(workspace, name, "-".join([model, *(sources or ["none"])]), spec.recipe, replace)
     log.info("Run %s uses %s", name, ", ".join(artifact.id for artifact in inputs.values()))
     run = workspace.publish(spec.recipe, lambda stage: train_run(stage, spec, opened, runtime))
@@ -87,13 +93,20 @@ def evaluate(
     }
 
 
-def _inputs(workspace: Workspace, dataset: Dataset, knowledge: tuple[str, ...]) -> dict[str, Artifact]:
-    dataset.fit_and_held_out()
-    store = FeatureStore.open(workspace, dataset.name)
-    store.require(example.image for example in dataset.all_examples())
-    inputs = {"dataset": dataset.artifact, "features": store.artifact}
+def _inputs(
+    workspace: Workspace, dataset: Dataset, knowledge: tuple[str, ...], captions: bool, runtime: Runtime
+) -> dict[str, Artifact]:
+    inputs = {"dataset": dataset.artifact}
+    if captions:
+        store = FeatureStore.open(workspace, dataset.name, "captions")
+        store.require(example.image for example in dataset.all_examples())
+        inputs["captions"] = store.artifact
     if "kge" in knowledge:
-        inputs["embeddings"] = current_embeddings(workspace)
+        inputs["embeddings"] = prerequisites.embeddings(workspace, runtime)
+    if "articlenet" in knowledge and not workspace.lookup("articlenet", dataset.name):
+        log.info("%s has no ArticleNet, so one will be trained", dataset.name)
+        train_articlenet(workspace, dataset.name, runtime=runtime)
+    inputs["features"] = prerequisites.features(workspace, dataset, runtime).artifact
     if "articlenet" in knowledge:
         inputs["articlenet"] = workspace.require("articlenet", dataset.name)
         read = inputs["articlenet"].input("retrieval").manifest["inputs"]

@@ -16,7 +16,6 @@ from kbtools.records import Example
 from kbtools.training.loop import Fitted, fit, seed_torch
 from kbtools.training.runtime import Runtime
 from kbtools.training.weights import save_weights
-from kbtools.vision.store import FeatureStore
 from kbtools.workspace.workspace import Stage
 from vqa_models.batch import Targets
 from vqa_models.encoding import Encoder
@@ -51,10 +50,10 @@ def _train(
     epochs: int,
     runtime: Runtime,
 ) -> tuple[Fitted, dict[str, Any]]:
-    examples, store = trained_on + held_out, FeatureStore(spec.inputs["features"])
+    examples, store = trained_on + held_out, spec.features
     questions, images = (
         [example.question for example in examples],
-        [store[example.image] for example in examples],
+        [spec.image(example.image) for example in examples],
     )
     bank = MemoryBank(spec.inputs["articlenet"], runtime) if "articlenet" in spec.inputs else None
     answers = AnswerVocabulary.commonest(trained_on, spec.config.answers)

@@ -13,7 +13,10 @@ from kbtools.records import Example
 from kbtools.workspace.artifact import Artifact
 from kbtools.workspace.workspace import Workspace
 
-HELD_OUT_SHARE = 0.1
+HELD_OUT_SHARE, TEST_SHARE = 0.1, 0.2
+UNSPLIT = "all"
+
+Splits = dict[str, list[Example]]
 
 
 class Dataset:
@@ -21,6 +24,8 @@ class Dataset:
         self.name, self.artifact = name, artifact
         self.splits: dict[str, int] = artifact.metrics["splits"]
         self.categories: list[str] = artifact.metrics["categories"]
+        self.coco_subsets: dict[str, str] = artifact.metrics.get("coco_subsets", {})
+        self.photo_folder = Path(folder) if (folder := artifact.settings.get("photos")) else None
 
     @classmethod
     def open(cls, workspace: Workspace, name: str | None = None) -> "Dataset":
@@ -35,7 +40,8 @@ class Dataset:
         return msgspec.json.decode((self.artifact.path / f"{split}.json").read_bytes(), type=list[Example])
 
     def all_examples(self) -> list[Example]:
-        return [example for split in self.splits for example in self.examples(split)]
+        """Each question once, though VQA's test split contains its test-dev."""
+        return list({example.id: example for split in self.splits for example in self.examples(split)}.values())
 
     def fit_and_held_out(self) -> tuple[list[Example], list[Example]]:
         """The training questions, split by image. Every stage and every seed holds out the same images."""
@@ -51,6 +57,27 @@ class Dataset:
 
 def image_hash(image: str) -> int:
     return int.from_bytes(hashlib.sha256(image.encode()).digest()[:8])
+
+
+def standard_splits(found: Splits) -> tuple[Splits, dict[str, str]]:
+    """Splits with one called "test" to score, and what each was called in the files.
+
+    Questions that came with no split are divided by image. With no test split, the validation one serves.
+    """
+    splits, read_as = dict(found), {split: split for split in found}
+    if set(splits) == {UNSPLIT}:
+        images = sorted({example.image for example in splits[UNSPLIT]}, key=image_hash, reverse=True)
+        for_testing = set(images[: max(1, round(TEST_SHARE * len(images)))])
+        splits = {
+            name: [e for e in found[UNSPLIT] if (e.image in for_testing) == (name == "test")]
+            for name in ("train", "test")
+        }
+        read_as = dict.fromkeys(splits, UNSPLIT)
+    elif "test" not in splits and "val" in splits:
+        splits["test"], read_as["test"] = splits.pop("val"), "val"
+    return {
+        name: splits[name] for name in sorted(splits, key=lambda name: (name != "train", name)) if splits[name]
+    }, read_as
 
 
 def write_splits(folder: Path, splits: Mapping[str, Sequence[Example]]) -> None:

@@ -1,51 +1,66 @@
 """`import-dataset`."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from kbtools.config import choose
-from kbtools.datasets import okvqa
-from kbtools.datasets.dataset import write_splits
-from kbtools.datasets.table import read_questions
+from kbtools.datasets import aokvqa, okvqa, table, vqa
+from kbtools.datasets.dataset import UNSPLIT, Splits, standard_splits, write_splits
 from kbtools.errors import BadInput
 from kbtools.files.streams import require_file
 from kbtools.progress import log
-from kbtools.records import Example
 from kbtools.workspace.artifact import Recipe, Source
 from kbtools.workspace.workspace import Stage, Workspace, checked_name
 
-FORMATS = ("okvqa", "table")
+# Each has find_files, read_split, COCO_SUBSETS and CREDIT.
+OFFICIAL: dict[str, Any] = {"okvqa": okvqa, "vqa": vqa, "aokvqa": aokvqa}
 
-Splits = dict[str, list[Example]]
 
+def import_dataset(
+    workspace: Workspace,
+    format: str,
+    path: str | Path | None = None,
+    name: str | None = None,
+    images: str | Path | None = None,
+) -> dict[str, Any]:
+    """Store a folder of official files, or a table, under `name`, which defaults to the format's.
 
-def import_dataset(workspace: Workspace, format: str, path: str | Path, name: str | None = None) -> dict[str, Any]:
-    """Store a folder of official files, or a table, under `name`, which defaults to the format's."""
-    format = choose("dataset format", format, FORMATS)
-    name = checked_name(name or format)
-    files, read, credit = _reader(format, Path(path))
-    recipe = Recipe("dataset", 1, {"format": format}, sources=[Source.of(file) for file in files], credit=credit)
-    artifact = workspace.publish(recipe, lambda stage: _store(stage, read(), Path(path)))
+    Without a path, OK-VQA is downloaded. `images` is the folder in which `extract-features` will look.
+    """
+    format = choose("dataset format", format, [*OFFICIAL, "table"])
+    name, reader = checked_name(name or format), OFFICIAL.get(format)
+    if images is not None and not Path(images).is_dir():
+        raise BadInput(f"{images} is not a folder. Name the folder that holds the photos.")
+    if path is None and reader is not okvqa:
+        raise BadInput(f"Only okvqa can be downloaded. Run: kbtools import-dataset {format} PATH")
+    if path is None:
+        files = okvqa.download_files(workspace.cache)
+    else:
+        files = reader.find_files(Path(path)) if reader else {UNSPLIT: [require_file(path)]}
+
+    def build(stage: Stage) -> dict[str, Any]:
+        found = (
+            {s: reader.read_split(each) for s, each in files.items()}
+            if reader
+            else table.read_questions(files[UNSPLIT][0])
+        )
+        splits, read_as = standard_splits(found)
+        subsets = {s: reader.COCO_SUBSETS[read_as[s]] for s in splits if reader and read_as[s] in reader.COCO_SUBSETS}
+        return _store(stage, splits, str(path)) | {"coco_subsets": subsets}
+
+    settings = {"format": format, "splits": list(files), "photos": images and str(Path(images).resolve())}
+    sources = [Source.of(file) for each in files.values() for file in each]
+    artifact = workspace.publish(
+        Recipe("dataset", 1, settings, sources=sources, credit=reader.CREDIT if reader else ""), build
+    )
     workspace.point("dataset", name, artifact)
     return {"dataset": name, "splits": artifact.metrics["splits"]}
 
 
-def _reader(format: str, path: Path) -> tuple[list[Path], Callable[[], Splits], str]:
-    if format == "table":
-        return [require_file(path)], lambda: read_questions(path), ""
-    found = okvqa.find_files(path)
-    files = [file for pair in found.values() for file in pair]
-    return files, lambda: {split: okvqa.read_split(*pair) for split, pair in found.items()}, okvqa.CREDIT
-
-
-def _store(stage: Stage, splits: Splits, path: Path) -> dict[str, Any]:
-    training, others = (
-        splits.get("train", []),
-        [e for split in splits if split != "train" for e in splits[split]],
-    )
+def _store(stage: Stage, splits: Splits, source: str) -> dict[str, Any]:
+    training, others = splits.get("train", []), [e for split in splits if split != "train" for e in splits[split]]
     if shared := {str(e.id) for e in training} & {str(e.id) for e in others}:
-        raise BadInput(f"{path}: question {min(shared)} is in two splits. Give each question its own id.")
+        raise BadInput(f"{source}: question {min(shared)} is in two splits. Give each question its own id.")
     if shared := {e.image for e in training} & {e.image for e in others}:
         log.warning("%d images, such as %s, are in the training split and in another", len(shared), min(shared))
     write_splits(stage.out, splits)

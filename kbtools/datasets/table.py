@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from kbtools.datasets.dataset import image_hash
+from kbtools.datasets.dataset import UNSPLIT, Splits
 from kbtools.errors import BadInput
 from kbtools.files.streams import read_json_lines, read_start
 from kbtools.files.tables import Row, read_table
@@ -28,7 +28,6 @@ SPLITS = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-TEST_SHARE = 0.2
 _LINE = '{"image": "a.jpg", "question": "What is this?", "answers": ["a cat"]}'
 
 _Text = str | int | float
@@ -46,27 +45,28 @@ class _Record(msgspec.Struct):
     question_id: str | int | None = None
 
 
-def read_questions(path: Path) -> dict[str, list[Example]]:
-    """The splits that the file names or, if it names none, a fifth of its images for testing."""
+def read_questions(path: Path) -> Splits:
+    """The splits that the file names or, if it names none, all its questions as UNSPLIT."""
     rows = list(_json_rows(path) if read_start(path).startswith(b"{") else read_table(path, COLUMNS, OPTIONAL_COLUMNS))
     if not rows:
         raise BadInput(f"{path} holds no questions. Add rows with an image, a question and answers.")
     has_ids, has_splits = (any(row.cells.get(column) for row in rows) for column in ("id", "split"))
-    examples = [_example(row, row.text("id") if has_ids else str(number)) for number, row in enumerate(rows, 1)]
-    images = sorted({example.image for example in examples}, key=image_hash, reverse=True)
-    for_testing = set(images[: max(1, round(TEST_SHARE * len(images)))])
-    splits: dict[str, list[Example]] = {}
+    splits: Splits = {}
     id_lines: dict[int | str, int] = {}
-    for row, example in zip(rows, examples, strict=True):
-        split = _split(row) if has_splits else "test" if example.image in for_testing else "train"
-        if not example.answers and (split == "train" or not has_splits):
+    for number, row in enumerate(rows, 1):
+        example, split = (
+            _example(row, row.text("id") if has_ids else str(number)),
+            _split(row) if has_splits else UNSPLIT,
+        )
+        if not example.answers and split != "test":
             raise row.error("the answers are empty. Fill them in, or mark the row's split as test.")
         if id_lines.setdefault(example.id, row.line) != row.line:
             raise row.error(f"the id {example.id} is also on line {id_lines[example.id]}. Give each question its own.")
         splits.setdefault(split, []).append(example)
-    if "test" not in splits and "val" in splits:
-        splits["test"] = splits.pop("val")
-    return {split: splits[split] for split in ("train", "val", "test") if split in splits}
+    if len({bool(example.answers) for example in splits.get("test", [])}) > 1:
+        row = next(row for row in rows if not any(map(str.strip, _answers(row))))
+        raise row.error("the answers are empty, unlike other test rows'. Fill them in or delete the row.")
+    return splits
 
 
 def _json_rows(path: Path) -> Iterator[Row]:

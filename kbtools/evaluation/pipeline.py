@@ -17,6 +17,8 @@ def score(
     """Score anybody's predictions on every question of a split."""
     opened, answers = Dataset.open(workspace, dataset), read_predictions(Path(predictions))
     examples = opened.examples(split)
+    if not any(example.answers for example in examples):
+        raise BadInput(f"{opened.name}'s {split} split has no answers to score against. Name another --split.")
     unknown = answers.keys() - {str(example.id) for example in examples}
     if len(unknown) == len(answers):
         raise BadInput(

@@ -3,7 +3,9 @@
 import hashlib
 import os
 import shutil
+import ssl
 import time
+from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
 from urllib.parse import urldefrag, urlsplit
@@ -11,12 +13,12 @@ from urllib.parse import urldefrag, urlsplit
 import httpx
 from filelock import FileLock
 
-from kbtools.errors import NetworkError
+from kbtools.errors import NetworkError, NotFound
 from kbtools.files.durable import sha256, sync
 from kbtools.progress import log, progress
 
 ATTEMPTS = 4
-RETRY_SECONDS = 1.0
+RETRY_SECONDS = 0.5
 
 # Setting the variable points that download at a mirror.
 DEFAULT_ADDRESSES = {
@@ -25,6 +27,8 @@ DEFAULT_ADDRESSES = {
     "#sha256=accd65fe94038584295574ddc26e1500c1919c8c4532bf771811cafd0948af7e",
     "KBTOOLS_SIMPLE_WIKIPEDIA_URL": "https://dumps.wikimedia.org/simplewiki/latest/"
     "simplewiki-latest-pages-articles.xml.bz2",
+    "KBTOOLS_OKVQA_URL": "https://okvqa.allenai.org/static/data",
+    "KBTOOLS_COCO_URL": "http://images.cocodataset.org",
     "KBTOOLS_WIKIPEDIA_API_URL": "https://en.wikipedia.org/w/api.php",
 }
 
@@ -40,7 +44,7 @@ def local_copy(source: str | Path, cache: Path, offline_remedy: str) -> Path:
     return Path(source)
 
 
-def download(url: str, cache: Path, offline_remedy: str) -> Path:
+def download(url: str, cache: Path, offline_remedy: str, quiet: bool = False) -> Path:
     """Fetch a URL once. A `#sha256=…` fragment is checked before the file is kept."""
     key = hashlib.sha256(url.encode()).hexdigest()[:16]
     url, fragment = urldefrag(url)
@@ -57,13 +61,14 @@ def download(url: str, cache: Path, offline_remedy: str) -> Path:
             return target
         for attempt in range(1, ATTEMPTS + 1):
             try:
-                _fetch_rest(url, shown, partial)
+                _fetch_rest(url, shown, partial, quiet)
                 break
             except (httpx.HTTPError, httpx.InvalidURL) as error:
                 status = error.response.status_code if isinstance(error, httpx.HTTPStatusError) else None
                 if attempt == ATTEMPTS or (status and status < 500 and status not in (416, 429)):
                     cause = f"HTTP {status}" if status else str(error) or type(error).__name__
-                    raise NetworkError(f"Could not download {shown} ({cause}). {offline_remedy}") from None
+                    failure = NotFound if status == httpx.codes.NOT_FOUND else NetworkError
+                    raise failure(f"Could not download {shown} ({cause}). {offline_remedy}") from None
                 time.sleep(RETRY_SECONDS * attempt)
         if fragment.startswith("sha256=") and sha256(partial) != fragment.removeprefix("sha256=").lower():
             partial.unlink()
@@ -73,7 +78,12 @@ def download(url: str, cache: Path, offline_remedy: str) -> Path:
     return target
 
 
-def _fetch_rest(url: str, shown: str, partial: Path) -> None:
+@lru_cache(1)
+def _trusted_certificates() -> ssl.SSLContext:
+    return httpx.create_ssl_context()  # slower to load than a photo is to fetch
+
+
+def _fetch_rest(url: str, shown: str, partial: Path, quiet: bool) -> None:
     validator = partial.with_suffix(".validator")
     held = partial.stat().st_size if partial.exists() and validator.exists() else 0
     headers = {
@@ -83,7 +93,9 @@ def _fetch_rest(url: str, shown: str, partial: Path) -> None:
     if held:
         # If-Range makes a server whose file has changed send all of it, not a tail that would not fit.
         headers |= {"Range": f"bytes={held}-", "If-Range": validator.read_text()}
-    with httpx.stream("GET", url, headers=headers, follow_redirects=True, timeout=30) as reply:
+    with httpx.stream(
+        "GET", url, headers=headers, follow_redirects=True, timeout=30, verify=_trusted_certificates()
+    ) as reply:
         if reply.status_code == httpx.codes.REQUESTED_RANGE_NOT_SATISFIABLE:
             partial.unlink(missing_ok=True)
         reply.raise_for_status()
@@ -96,7 +108,8 @@ def _fetch_rest(url: str, shown: str, partial: Path) -> None:
         rest = int(reply.headers.get("Content-Length", 0))
         if rest > shutil.disk_usage(partial.parent).free:
             raise NetworkError(f"{shown} needs {rest / 1e6:,.0f} MB. Free some space in {partial.parent}.")
-        log.info("Downloading %s (%s)", shown, f"{(held + rest) / 1e6:,.1f} MB" if rest else "size unknown")
+        if not quiet:
+            log.info("Downloading %s (%s)", shown, f"{(held + rest) / 1e6:,.1f} MB" if rest else "size unknown")
         with partial.open("ab") as file, progress("Downloading", held + rest or None, "B", held) as bar:
             for block in reply.iter_raw():
                 bar.update(file.write(block))

@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from kbtools.training.optim import Lookup
 
-WORD_SCALE = 0.4  # of each component, like GloVe's
+WORD_SCALE = 0.6  # of each component
 
 
 class WordTable(Lookup):

@@ -1,6 +1,6 @@
 """What is known about one image, from whatever source."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -18,8 +18,17 @@ class ImageContent:
     labels: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
     vectors: np.ndarray | None = None  # [regions, width]
+    captions: tuple[str, ...] = ()
+    grid: "ImageContent | None" = None  # a feature map's cells, as unlabelled regions
+    digest: str = ""  # the SHA-256 of the photo, if it was made from one
 
     @property
     def names(self) -> list[str]:
         """Every distinct label and tag."""
         return [name for name in dict.fromkeys((*self.labels, *self.tags)) if name]
+
+    def seen_as(self, prefer_grid: bool) -> "ImageContent":
+        """The regions or the grid, whichever a model prefers among those that have pixel vectors."""
+        if self.grid is None or (self.vectors is not None and not prefer_grid):
+            return self
+        return replace(self.grid, image=self.image, tags=tuple(self.names))

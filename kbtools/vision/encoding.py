@@ -1,6 +1,7 @@
 """Turn questions and image content into the arrays that every model reads."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -12,13 +13,17 @@ from kbtools.vision.content import ImageContent
 from kbtools.vision.store import FeatureStore
 
 LABEL_WORDS = 4
-MOST_TAGS = 32
+MOST_TAGS = 48
 WHOLE_IMAGE = np.array([[0, 0, 1, 1]], np.float32)
 
 
-def region_names(image: ImageContent, most_regions: int) -> list[str]:
-    """The label of each region that a model sees: the surest boxes, then the whole-image labels."""
-    return [*image.labels[:most_regions], *image.tags[:MOST_TAGS]]
+def visible(image: ImageContent, most_regions: int, prefer_grid: bool) -> ImageContent:
+    """What a model sees: the surest boxes or the whole grid, and after them the whole-image labels."""
+    seen = image.seen_as(prefer_grid)
+    kept = slice(most_regions if seen is image else None)
+    return replace(
+        seen, boxes=seen.boxes[kept], scores=seen.scores[kept], labels=seen.labels[kept], tags=seen.tags[:MOST_TAGS]
+    )
 
 
 def encode_questions(
@@ -27,21 +32,21 @@ def encode_questions(
     vocabulary: Vocabulary,
     most_tokens: int,
     most_regions: int,
+    prefer_grid: bool,
     store: FeatureStore | None = None,
 ) -> QuestionArrays:
     """If the images are from `store`, their pixel vectors stay on disk until a batch needs them."""
-    split = lru_cache(None)(words)
+    images, split = [visible(image, most_regions, prefer_grid) for image in images], lru_cache(None)(words)
+    store = store.seen_as(prefer_grid) if store else None
     names, boxes, scores, pixel_rows, offsets = [], [], [], [], [0]
     pixels_before = 0
     for image in images:
-        seen = region_names(image, most_regions)
-        boxed = min(len(image.labels), most_regions)
-        tags = len(seen) - boxed
+        boxed, tags = len(image.labels), len(image.tags)
         first = store.offsets[store.rows[image.image], 0] if store else pixels_before
-        pixels_before += len(image.labels)
-        names += seen
-        boxes += [image.boxes[:boxed], WHOLE_IMAGE.repeat(tags, 0)]
-        scores += [image.scores[:boxed].clip(1e-3), np.zeros(tags, np.float32)]
+        pixels_before += 0 if image.vectors is None else len(image.vectors)
+        names += [*image.labels, *image.tags]
+        boxes += [image.boxes, WHOLE_IMAGE.repeat(tags, 0)]
+        scores += [image.scores.clip(1e-3), np.zeros(tags, np.float32)]
         pixel_rows += [*range(first, first + boxed), *[-1] * tags]
         offsets.append(len(names))
     own_pixels = [] if store else [image.vectors for image in images if image.vectors is not None]

@@ -1,4 +1,4 @@
-"""The one memory-mapped store of regions, boxes, labels and pixel vectors."""
+"""The one memory-mapped store of regions, boxes, labels, pixel vectors and captions."""
 
 import json
 from collections.abc import Iterable
@@ -19,13 +19,14 @@ MISSING_LISTED = 50
 
 def write_store(folder: Path, images: Iterable[ImageContent]) -> dict[str, Any]:
     """Pixel vectors go straight to disk, so memory holds only boxes and labels."""
-    ids: list[str] = []
+    texts: dict[str, list[Any]] = {"images": [], "captions": [], "digests": []}
     names: dict[str, int] = {}
     parts: dict[str, list[Any]] = {"boxes": [], "scores": [], "labels": [], "tags": []}
     offsets, widths = [(0, 0)], set()
     with (folder / VECTORS_FILE).open("wb") as vectors:
         for content in images:
-            ids.append(content.image)
+            for name, text in zip(texts, (content.image, content.captions, content.digest), strict=True):
+                texts[name].append(text)
             parts["boxes"].append(content.boxes)
             parts["scores"].append(content.scores)
             parts["labels"] += [names.setdefault(name, len(names)) for name in content.labels]
@@ -41,8 +42,8 @@ def write_store(folder: Path, images: Iterable[ImageContent]) -> dict[str, Any]:
     for name in ("labels", "tags"):
         write_array(folder / f"{name}.npy", np.array(parts[name], np.int32))
     write_array(folder / "offsets.npy", np.array(offsets, np.int64))
-    (folder / NAMES_FILE).write_text(json.dumps({"images": ids, "labels": list(names)}), encoding="utf-8")
-    return {"images": len(ids), "regions": len(parts["labels"]), "vector_width": widths.pop()}
+    (folder / NAMES_FILE).write_text(json.dumps(texts | {"labels": list(names)}), encoding="utf-8")
+    return {"images": len(texts["images"]), "regions": len(parts["labels"]), "vector_width": widths.pop()}
 
 
 class FeatureStore:
@@ -51,6 +52,9 @@ class FeatureStore:
         names = json.loads((artifact.path / NAMES_FILE).read_text(encoding="utf-8"))
         self.label_names: list[str] = names["labels"]
         self.rows: dict[str, int] = {image: row for row, image in enumerate(names["images"])}
+        self.captions: list[list[str]] = names["captions"]
+        self.by_digest = {digest: image for digest, image in zip(names["digests"], self.rows, strict=True) if digest}
+        self.grid = FeatureStore(artifact.input("grid")) if artifact.has_input("grid") else None
         self.offsets, self.boxes, self.scores, self.labels, self.tags = (
             map_array(artifact.path / f"{name}.npy") for name in ("offsets", "boxes", "scores", "labels", "tags")
         )
@@ -62,9 +66,9 @@ class FeatureStore:
             )
 
     @classmethod
-    def open(cls, workspace: Workspace, dataset: str) -> "FeatureStore":
-        """The features imported for a dataset, or else the latest ones."""
-        return cls(workspace.lookup("features", dataset) or workspace.require("features"))
+    def open(cls, workspace: Workspace, dataset: str, role: str = "features") -> "FeatureStore":
+        """The features (or captions) stored for a dataset, or else the latest ones."""
+        return cls(workspace.lookup(role, dataset) or workspace.require(role))
 
     def __contains__(self, image: str) -> bool:
         return image in self.rows
@@ -79,13 +83,20 @@ class FeatureStore:
             tuple(self.label_names[label] for label in self.labels[regions].tolist()),
             tuple(self.label_names[tag] for tag in self.tags[tags].tolist()),
             None if self.vectors is None else self.vectors[regions],
+            tuple(self.captions[row]),
+            self.grid[image] if self.grid else None,
         )
+
+    def seen_as(self, prefer_grid: bool) -> "FeatureStore":
+        """The store that holds the vectors of `ImageContent.seen_as`."""
+        return self.grid if self.grid and (prefer_grid or not self.vector_width) else self
 
     def require(self, images: Iterable[str]) -> None:
         """Name the missing images all at once, before any long work."""
         if missing := [image for image in dict.fromkeys(images) if image not in self]:
             more = f" and {len(missing) - MISSING_LISTED:,} more" if len(missing) > MISSING_LISTED else ""
+            kind = self.artifact.kind
             raise BadInput(
-                f"The image features lack {len(missing):,} of the images needed: "
-                f"{', '.join(missing[:MISSING_LISTED])}{more}. Run kbtools import-features on a file that has them all."
+                f"The {kind} lack {len(missing):,} of the images needed: {', '.join(missing[:MISSING_LISTED])}{more}. "
+                f"Run kbtools import-{kind} or extract-features on an input that has them all."
             )

@@ -21,7 +21,7 @@ HEADLINES = (
     "accuracy",
     "held_out_accuracy",
 )
-REPLACEABLE = ("graph", "embeddings", "dataset", "features", "wikipedia", "articlenet")
+REPLACEABLE = ("graph", "embeddings", "dataset", "features", "captions", "wikipedia", "articlenet")
 
 
 def status(workspace: Workspace) -> dict[str, Any]:

@@ -24,7 +24,8 @@ STAGED_INPUTS = "inputs.json"
 ROLES = {
     "conceptnet": "kbtools build-conceptnet",
     "dataset": "kbtools import-dataset okvqa FOLDER",
-    "features": "kbtools import-features FILE",
+    "features": "kbtools extract-features FOLDER, or kbtools import-features FILE",
+    "captions": "kbtools extract-features FOLDER --captions 2, or kbtools import-captions FILE",
     "wikipedia": "kbtools build-wikipedia FILE",
     "dense": "kbtools build-wikipedia FILE --dense",
     "articlenet": "kbtools train-articlenet",

@@ -34,7 +34,7 @@ HITS = [[Hit(0, 3), Hit(1, 2), Hit(2, 1)], [], [Hit(1, 1)]]
 def prepared():
     vocabulary = Vocabulary()
     questions = encode_questions(
-        [e.question for e in EXAMPLES], [ImageContent("a", tags=("child",))] * 3, vocabulary, 9, 9
+        [e.question for e in EXAMPLES], [ImageContent("a", tags=("child",))] * 3, vocabulary, 9, 9, True
     )
     readings, texts = prepare_readings(questions, HITS, SENTENCES, vocabulary)
     return readings, find_answers(readings, texts, EXAMPLES, vocabulary), vocabulary

@@ -12,7 +12,7 @@ def test_the_demo_answers_with_evidence_and_leaves_the_workspace_alone(demo_resu
     assert "model-written" in demo_result["demo"]
     assert demo_result["answers"][0]["answer"] == "leaves"
     evidence = demo_result["evidence"]
-    assert (evidence["used"], evidence["related"]) == (["objects", "sentences"], ["facts"])
+    assert (evidence["used"], evidence["related"]) == (["objects", "words", "sentences"], ["facts"])
     assert ("giraffe", "Desires", "leaves") in [
         (fact["start"], fact["relation"], fact["end"]) for fact in evidence["facts"]
     ]

@@ -24,8 +24,8 @@ class BanConfig(ClassifierConfig):
     glimpses: int = 2
     attention_rank: int = 1
     frozen_words: bool = False
-    dropout: float = 0.2
-    word_dropout: float = 0.2
+    dropout: float = 0.3
+    word_dropout: float = 0.45
     classifier_dropout: float = 0.5
 
 
@@ -86,7 +86,10 @@ class Ban(Classifier):
             width=512,
             attention_rank=3,
             frozen_words=True,
+            dropout=0.2,
             word_dropout=0.0,
+            region_dropout=0.0,
+            memory_dropout=0.0,
             answers=2000,
             tokens=14,
             regions=100,
@@ -117,7 +120,11 @@ class Ban(Classifier):
         )
         self.counter = Counter()
         self.glimpses = nn.ModuleList(Glimpse(regions, width, config.dropout) for _ in range(config.glimpses))
-        self.memory = MemoryNetwork(width, shapes.memory_width, config.memory_width) if shapes.memory_width else None
+        self.memory = (
+            MemoryNetwork(width, shapes.memory_width, config.memory_width, config.memory_dropout)
+            if shapes.memory_width
+            else None
+        )
         joint = width + (config.memory_width if self.memory else 0)
         self.hidden = nn.Sequential(_projection(joint, 2 * width, 0.0), Dropout(config.classifier_dropout))
         self.head = AnswerHead(2 * width, shapes, config.read_answers)
@@ -137,7 +144,8 @@ class Ban(Classifier):
         if self.memory:
             recalled, read = self.memory(last_real(question, word_mask), batch)
             joint = torch.cat([joint, recalled], 1)
-        return Output(self.head(self.hidden(joint), batch, self.words), attention.sum(3).mean(1), read)
+        looked = attention.mean(1)  # [B, R, T]
+        return Output(self.head(self.hidden(joint), batch, self.words), looked.sum(2), read, looked.sum(1))
 
     def _counts(self, logits: Tensor, batch: Batch) -> tuple[Tensor, ...]:
         """logits [B, G, R] -> a count for each glimpse, all in one pass."""

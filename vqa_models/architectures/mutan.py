@@ -17,14 +17,15 @@ from vqa_models.memory import MemoryNetwork
 
 @dataclass(frozen=True)
 class MutanConfig(ClassifierConfig):
+    prefer_grid: bool = True
     question_width: int = 384
     projection_width: int = 256
     attention_width: int = 64
     fusion_width: int = 384
     rank: int = 3
     glimpses: int = 2
-    dropout: float = 0.3
-    word_dropout: float = 0.25
+    dropout: float = 0.5
+    word_dropout: float = 0.45
 
 
 def _projection(inputs: int, outputs: int, dropout: float) -> nn.Module:
@@ -48,7 +49,7 @@ class Mutan(Classifier):
     """Ben-younes, Cadene, Cord and Thome 2017, with attention, as used in Marino et al. 2019.
 
     Departures. The question GRU is trained from scratch, as skip-thought's weights are not used.
-    Attention runs over the feature store's regions, which also carry their labels and boxes.
+    Attention runs over the grid and the image's labels or, with no grid stored, over its regions.
     """
 
     PRESETS: ClassVar = {
@@ -59,10 +60,12 @@ class Mutan(Classifier):
             attention_width=510,
             fusion_width=510,
             rank=5,
-            dropout=0.5,
+            word_dropout=0.25,
+            region_dropout=0.0,
+            memory_dropout=0.0,
             answers=2000,
             tokens=26,
-            regions=196,
+            regions=100,
             word_width=300,
             read_answers=False,
             loss="sampled-ce",
@@ -93,7 +96,11 @@ class Mutan(Classifier):
         self.attention = nn.Linear(config.attention_width, config.glimpses)
         self.glimpses = nn.ModuleList(_projection(seen, width, dropout) for _ in range(config.glimpses))
         self.question = _projection(asked, width, dropout)
-        self.memory = MemoryNetwork(width, shapes.memory_width, config.memory_width) if shapes.memory_width else None
+        self.memory = (
+            MemoryNetwork(width, shapes.memory_width, config.memory_width, config.memory_dropout)
+            if shapes.memory_width
+            else None
+        )
         if self.memory:
             self.memory_key = _projection(seen + asked, width, dropout)
         joint = config.glimpses * width + (config.memory_width if self.memory else 0)

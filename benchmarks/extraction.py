@@ -1,0 +1,61 @@
+"""Feature extraction beside a plain one-photo-at-a-time transformers loop with the same models.
+
+Usage: extraction.py FOLDER [PHOTOS]   (loading the models is left out on both sides)
+"""
+
+import sys
+from itertools import islice
+from pathlib import Path
+
+import torch
+import transformers
+from measure import print_table, seconds_of
+from PIL import Image
+
+from kbtools.training.runtime import Runtime
+from kbtools.vision.extraction_config import ExtractionConfig
+from kbtools.vision.extractor import Extractor
+from kbtools.vision.photos import find_photos
+
+
+def plain_seconds(loader: type, name: str, photos: list[Path], device: torch.device) -> float:
+    processor, model = transformers.AutoImageProcessor.from_pretrained(name), loader.from_pretrained(name).to(device)
+
+    @torch.inference_mode()
+    def look(some: list[Path]) -> None:
+        for path in some:
+            model(**processor(Image.open(path).convert("RGB"), return_tensors="pt").to(device)).logits.cpu()
+
+    look(photos[:2])
+    return seconds_of(lambda: look(photos))
+
+
+def our_seconds(kind: str, photos: dict[str, Path], runtime: Runtime) -> float:
+    extractor = Extractor(ExtractionConfig(), runtime)
+    list(extractor.run_pass(kind, dict(islice(photos.items(), 2))))
+    return seconds_of(lambda: list(extractor.run_pass(kind, photos)))
+
+
+def main(folder: Path, count: int | None) -> None:
+    photos, config, runtime = dict(islice(find_photos(folder).items(), count)), ExtractionConfig(), Runtime()
+    loaders = {
+        "detector": transformers.AutoModelForObjectDetection,
+        "backbone": transformers.AutoModelForImageClassification,
+    }
+    rows = [
+        (
+            kind,
+            our_seconds(kind, photos, runtime),
+            plain_seconds(loader, getattr(config, kind), [*photos.values()], runtime.torch_device),
+        )
+        for kind, loader in loaders.items()
+    ]
+    rows.append(("both", sum(row[1] for row in rows), sum(row[2] for row in rows)))
+    print_table(
+        [f"{len(photos)} photos", "kbtools s", "Plain loop s", "Times as fast"],
+        ((*row, row[2] / row[1]) for row in rows),
+    )
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else None)

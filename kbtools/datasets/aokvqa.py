@@ -1,0 +1,43 @@
+"""Read A-OKVQA's direct answers."""
+
+from pathlib import Path
+
+import msgspec
+
+from kbtools.datasets.vqa import split_in_name
+from kbtools.errors import BadInput
+from kbtools.files.streams import plain_name, read_json, require_file
+from kbtools.records import Example
+
+CREDIT = "A-OKVQA (Schwenk, Khandelwal, Clark, Marino and Mottaghi 2022), Apache-2.0."
+COCO_SUBSETS = {"train": "train2017", "val": "val2017", "test": "test2017"}
+
+
+class _Question(msgspec.Struct):
+    question_id: str
+    image_id: int
+    question: str
+    direct_answers: tuple[str, ...] = ()
+    difficult_direct_answer: bool = False
+
+
+def find_files(path: Path) -> dict[str, list[Path]]:
+    files = sorted(path.iterdir(), reverse=True) if path.is_dir() else [require_file(path)]
+    named = [
+        file for file in files if file == path or ("aokvqa" in plain_name(file) and plain_name(file).endswith(".json"))
+    ]
+    if not named:
+        raise BadInput(f"{path} has no file like aokvqa_v1p0_train.json. Unpack A-OKVQA's archive into it.")
+    return {split_in_name(file): [file] for file in named}
+
+
+def read_split(files: list[Path]) -> list[Example]:
+    """The category says whether A-OKVQA's own scorer would leave the question out as too difficult."""
+    questions = read_json(files[0], list[_Question], "one of A-OKVQA's official files")
+    if not questions:
+        raise BadInput(f"{files[0]} holds no questions. Download it again.")
+    kinds = {False: "standard", True: "difficult"}
+    return [
+        Example(q.question_id, str(q.image_id), q.question, q.direct_answers, (), kinds[q.difficult_direct_answer])
+        for q in questions
+    ]

@@ -1,0 +1,57 @@
+"""What a training command needs, fetched and prepared if the workspace lacks it."""
+
+from kbtools.datasets.dataset import Dataset
+from kbtools.datasets.pipeline import import_dataset
+from kbtools.embeddings.space import current_embeddings
+from kbtools.pipeline import build_conceptnet
+from kbtools.progress import log
+from kbtools.training.runtime import Runtime
+from kbtools.vision.pipeline import extract_features
+from kbtools.vision.store import FeatureStore
+from kbtools.wikipedia.pipeline import SIMPLE, build_wikipedia
+from kbtools.workspace.artifact import Artifact
+from kbtools.workspace.workspace import Workspace
+
+
+def training_dataset(workspace: Workspace, name: str | None) -> Dataset:
+    if not workspace.names("dataset") and name in (None, "okvqa"):
+        log.info("The workspace has no dataset, so OK-VQA will be used")
+        import_dataset(workspace, "okvqa")
+    dataset = Dataset.open(workspace, name)
+    dataset.fit_and_held_out()  # refuses one that cannot be trained on
+    if workspace.lookup("features", dataset.name) or not (dataset.coco_subsets or dataset.photo_folder):
+        _complete(FeatureStore.open(workspace, dataset.name), dataset)  # before anything slow is fetched
+    return dataset
+
+
+def features(workspace: Workspace, dataset: Dataset, runtime: Runtime) -> FeatureStore:
+    """The slowest thing to prepare, so callers ask for it last."""
+    latest = workspace.lookup("features")
+    if not workspace.lookup("features", dataset.name) and not (latest and _has_some(FeatureStore(latest), dataset)):
+        log.info("%s has no image features, so they will be extracted from its photos", dataset.name)
+        extract_features(workspace, dataset=dataset.name, runtime=runtime)
+    return _complete(FeatureStore.open(workspace, dataset.name), dataset)
+
+
+def embeddings(workspace: Workspace, runtime: Runtime) -> Artifact:
+    """A graph that the user stopped short of embeddings is theirs to finish, and is never replaced here."""
+    if not workspace.lookup("conceptnet"):
+        log.info("The workspace has no graph, so ConceptNet will be built")
+        build_conceptnet(workspace, runtime=runtime)
+    return current_embeddings(workspace)
+
+
+def corpus(workspace: Workspace) -> Artifact:
+    if not workspace.lookup("wikipedia"):
+        log.info("The workspace has no corpus, so Simple English Wikipedia will be used")
+        build_wikipedia(workspace, SIMPLE)
+    return workspace.require("wikipedia")
+
+
+def _has_some(store: FeatureStore, dataset: Dataset) -> bool:
+    return any(example.image in store for example in dataset.all_examples())
+
+
+def _complete(store: FeatureStore, dataset: Dataset) -> FeatureStore:
+    store.require(example.image for example in dataset.all_examples())
+    return store

@@ -1,0 +1,39 @@
+"""Read captions in COCO's two formats."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from kbtools.errors import BadInput
+from kbtools.files.streams import read_json, read_start
+from kbtools.records import image_key
+from kbtools.vision.content import ImageContent
+
+_EXPECTED = 'COCO\'s captions file, or a JSON list of {"image_id": 1, "caption": "text"}'
+
+
+class _Caption(msgspec.Struct):
+    image_id: int | str
+    caption: str
+
+
+class _Annotations(msgspec.Struct):
+    annotations: list[_Caption]
+
+
+def read_captions(paths: Sequence[Path]) -> Iterator[ImageContent]:
+    captions: dict[str, list[str]] = {}
+    for path in paths:
+        is_list = read_start(path).startswith(b"[")
+        listed = (
+            read_json(path, list[_Caption], _EXPECTED)
+            if is_list
+            else read_json(path, _Annotations, _EXPECTED).annotations
+        )
+        if not any(each.caption.strip() for each in listed):
+            raise BadInput(f"{path} holds no captions. Expected {_EXPECTED}.")
+        for each in listed:
+            if text := " ".join(each.caption.split()):
+                captions.setdefault(image_key(each.image_id), []).append(text)
+    return (ImageContent(image, captions=tuple(texts)) for image, texts in captions.items())

@@ -1,0 +1,122 @@
+"""The extraction stages. A photo is known by its content, and goes through each model only once."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kbtools.errors import BadInput, KbtoolsError
+from kbtools.files.durable import replacing, sha256
+from kbtools.progress import progress
+from kbtools.training.runtime import Runtime
+from kbtools.vision.content import ImageContent
+from kbtools.vision.extraction_config import NONE, ExtractionConfig
+from kbtools.vision.extractor import Extractor
+from kbtools.vision.store import FeatureStore, write_store
+from kbtools.workspace.artifact import Artifact, Recipe
+from kbtools.workspace.workspace import Stage, Workspace
+
+
+class Extraction:
+    """Each method publishes one pass over the same photos. `failed` says why any are left out."""
+
+    def __init__(
+        self, workspace: Workspace, photos: Mapping[str, Path], config: ExtractionConfig, runtime: Runtime
+    ) -> None:
+        self.workspace, self.photos, self.config = workspace, dict(sorted(photos.items())), config
+        self.extractor, self.bf16 = Extractor(config, runtime), runtime.uses_bf16
+        with ThreadPoolExecutor(4) as pool:
+            self.digests = dict(zip(self.photos, pool.map(sha256, self.photos.values()), strict=True))
+        self.failed: dict[str, str] = {}
+
+    def features(self) -> Artifact:
+        config, inputs = self.config, {}
+        if config.backbone != NONE:
+            inputs["grid"] = self._publish("grid", "backbone", {"model": config.backbone, "grid": config.grid})
+        grid = FeatureStore(inputs["grid"]) if inputs else None
+
+        def with_tags(content: ImageContent) -> ImageContent:
+            return replace(content, tags=grid[content.image].tags if grid else ())
+
+        made_by = {key: value for key, value in asdict(config).items() if not key.startswith("caption")}
+        return self._publish("features", "detector", {"model": config.detector}, inputs, with_tags, extraction=made_by)
+
+    def captions(self) -> Artifact:
+        made_by = {"captioner": self.config.captioner, "captions": self.config.captions}
+        return self._publish("captions", "captioner", made_by, extraction=made_by)
+
+    def _publish(
+        self,
+        kind: str,
+        pass_name: str,
+        model: dict[str, Any],
+        inputs: Mapping[str, Artifact] | None = None,
+        finish: Callable[[ImageContent], ImageContent] = lambda content: content,
+        **recorded: Any,
+    ) -> Artifact:
+        model = model | {"bf16": self.bf16}
+        listing = hashlib.sha256(json.dumps(self.digests).encode()).hexdigest()
+
+        def build(stage: Stage) -> dict[str, Any]:
+            contents = self._contents(pass_name, self._earlier(kind, model), stage.work, model.get("model") == NONE)
+            return write_store(stage.out, map(finish, contents)) | {"failed": self.failed}
+
+        artifact = self.workspace.publish(
+            Recipe(kind, 1, {"pass": model, "photos": listing, **recorded}, inputs or {}), build
+        )
+        self.failed |= artifact.metrics["failed"]
+        return artifact
+
+    def _earlier(self, kind: str, model: dict[str, Any]) -> dict[str, tuple[FeatureStore, str]]:
+        """Where the same model's output for a photo is stored already, by the photo's digest."""
+        found: dict[str, tuple[FeatureStore, str]] = {}
+        for path in sorted((self.workspace.artifacts / kind).glob("*")):
+            try:
+                artifact = Artifact.open(path)
+            except KbtoolsError:
+                continue
+            if artifact.settings.get("pass") == model:
+                store = FeatureStore(artifact)
+                found |= {digest: (store, image) for digest, image in store.by_digest.items()}
+        return found
+
+    def _contents(
+        self, pass_name: str, earlier: dict[str, tuple[FeatureStore, str]], work: Path, skipped: bool
+    ) -> Iterator[ImageContent]:
+        def saved(image: str) -> Path:
+            return work / f"{self.digests[image]}.npz"
+
+        wanted = [image for image in self.photos if image not in self.failed]
+        new = {i: self.photos[i] for i in wanted if not (skipped or self.digests[i] in earlier or saved(i).exists())}
+        with progress(f"Running the {pass_name}", len(wanted), " photos", len(wanted) - len(new)) as bar:
+            for image, result in self.extractor.run_pass(pass_name, new):
+                if isinstance(result, BadInput):
+                    self.failed[image] = str(result)
+                else:
+                    _save(saved(image), result)
+                bar.update()
+        if len(self.failed) == len(self.photos):
+            raise BadInput(f"None of the photos could be read. {next(iter(self.failed.values()))}")
+        for image in (image for image in wanted if image not in self.failed):
+            digest = self.digests[image]
+            if digest in earlier:
+                content = earlier[digest][0][earlier[digest][1]]
+            else:
+                content = ImageContent("") if skipped else _load(saved(image))
+            yield replace(content, image=image, digest=digest)
+
+
+def _save(path: Path, content: ImageContent) -> None:
+    with replacing(path) as draft:
+        np.savez(draft, **{name: value for name, value in vars(content).items() if value is not None})
+
+
+def _load(path: Path) -> ImageContent:
+    with np.load(path) as saved:
+        labels, tags, captions = (tuple(saved[name].tolist()) for name in ("labels", "tags", "captions"))
+        return ImageContent("", saved["boxes"], saved["scores"], labels, tags, saved.get("vectors"), captions)

@@ -1,0 +1,156 @@
+"""The pretrained models that look at pixels: a detector, a backbone and a captioner."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+import transformers
+from PIL import Image
+
+from kbtools.errors import BadInput
+from kbtools.layers.pretrained import from_pretrained
+from kbtools.training.runtime import Runtime
+from kbtools.vision.content import ImageContent
+
+FEWEST_REGIONS, MOST_REGIONS = 10, 36
+LABEL_SCORE = 0.5
+TOP_TAGS = 5
+STRIDE = 32
+CAPTION_PROMPT = "Describe this photo in one short sentence."
+CAPTION_TOKENS = 32
+
+
+class Pass(Protocol):
+    """`prepare` runs in a decoding thread. `run` gets prepared photos of one shape, so nothing is padded."""
+
+    batch_size: int
+
+    def prepare(self, photo: Image.Image) -> np.ndarray: ...
+    def run(self, pixels: np.ndarray) -> list[ImageContent]: ...
+
+
+class _ImageModel:
+    """Photos travel to the device as bytes, and are normalised there."""
+
+    def __init__(self, loader: Any, name: str, runtime: Runtime) -> None:
+        self.runtime, self.name = runtime, name
+        self.model = from_pretrained(loader, name).eval().to(runtime.torch_device, memory_format=torch.channels_last)
+        self.processor = from_pretrained(transformers.AutoImageProcessor, name)
+        statistics = getattr(self.processor, "data_config", None) or {
+            "mean": self.processor.image_mean,
+            "std": self.processor.image_std,
+        }
+        self.mean, self.std = (
+            255 * torch.tensor(statistics[key], device=runtime.torch_device)[:, None, None] for key in ("mean", "std")
+        )
+
+    def forward(self, pixels: np.ndarray, **options: Any) -> Any:
+        images = self.runtime.tensors({"pixels": pixels})["pixels"].permute(0, 3, 1, 2)  # channels last in memory
+        with torch.inference_mode(), self.runtime.autocast():
+            return self.model(pixel_values=(images - self.mean) / self.std, **options)
+
+    def label(self, number: int) -> str:
+        """The first of ImageNet's synonyms."""
+        name = self.model.config.id2label[number].partition(",")[0].strip().lower()
+        return "" if name == "n/a" else name
+
+
+class Detector(_ImageModel):
+    """A DETR-like detector. A region's vector is its query's last state; an unsure region has no label."""
+
+    def __init__(self, name: str, runtime: Runtime) -> None:
+        super().__init__(transformers.AutoModelForObjectDetection, name, runtime)
+        self.batch_size = 16 if runtime.torch_device.type == "cuda" else 1
+
+    def prepare(self, photo: Image.Image) -> np.ndarray:
+        size = self.processor.size
+        shorter, longer = size.get("shortest_edge") or size["height"], size.get("longest_edge") or size["width"]
+        scale = min(shorter / min(photo.size), longer / max(photo.size))
+        width, height = (max(STRIDE, round(side * scale)) for side in photo.size)
+        return np.asarray(photo.resize((width, height), Image.Resampling.BILINEAR))
+
+    def run(self, pixels: np.ndarray) -> list[ImageContent]:
+        output = self.forward(pixels)
+        logits = output.logits.float()
+        has_background = logits.shape[-1] > self.model.config.num_labels
+        scores, classes = (logits.softmax(-1)[..., :-1] if has_background else logits.sigmoid()).max(-1)
+        centres, sides = output.pred_boxes.float().chunk(2, -1)
+        boxes = torch.cat([centres - sides / 2, centres + sides / 2], -1).clamp(0, 1)
+        vectors = output.last_hidden_state[:, -logits.shape[1] :].half()
+        found = (each.cpu().numpy() for each in (scores, classes, boxes, vectors))
+        return [self._regions(pixels.shape[1:3], *each) for each in zip(*found, strict=True)]
+
+    def _regions(
+        self, shape: Sequence[int], scores: np.ndarray, classes: np.ndarray, boxes: np.ndarray, vectors: np.ndarray
+    ) -> ImageContent:
+        count = np.clip(np.count_nonzero(scores >= LABEL_SCORE), FEWEST_REGIONS, MOST_REGIONS)
+        best = np.argsort(-scores, kind="stable")[:count]
+        labels = tuple(self.label(classes[at]) if scores[at] >= LABEL_SCORE else "" for at in best)
+        height, width = np.array(shape, np.float32) / max(shape)
+        return ImageContent(
+            "", boxes[best] * [width, height, width, height], scores[best], labels, vectors=vectors[best]
+        )
+
+
+class Backbone(_ImageModel):
+    """A convolutional ImageNet classifier: its last feature map as regions, and its top classes as tags."""
+
+    def __init__(self, name: str, grid: int, runtime: Runtime) -> None:
+        super().__init__(transformers.AutoModelForImageClassification, name, runtime)
+        self.side, self.batch_size = STRIDE * grid, 128 if runtime.torch_device.type == "cuda" else 8
+
+    def prepare(self, photo: Image.Image) -> np.ndarray:
+        # Squeezed, not cropped: a question can be about anything in the picture.
+        return np.asarray(photo.resize((self.side, self.side), Image.Resampling.BICUBIC))
+
+    def run(self, pixels: np.ndarray) -> list[ImageContent]:
+        output = self.forward(pixels, output_hidden_states=True)
+        maps = output.hidden_states[-1]
+        if maps.ndim != 4:
+            raise BadInput(f"{self.name} gives no feature map. Name a convolutional --backbone, such as a ResNet.")
+        cells = maps.shape[-1]
+        corners = np.stack(np.divmod(np.arange(cells * cells), cells)[::-1], 1)
+        boxes = (np.concatenate([corners, corners + 1], 1) / cells).astype(np.float32)
+        grids = maps.flatten(2).mT.half().cpu().numpy()
+        classes = output.logits.topk(min(TOP_TAGS, output.logits.shape[1])).indices.tolist()
+        scores, labels = np.ones(len(boxes), np.float32), ("",) * len(boxes)
+        return [
+            ImageContent("", boxes, scores, labels, tuple(dict.fromkeys(map(self.label, best))), grid)
+            for grid, best in zip(grids, classes, strict=True)
+        ]
+
+
+class Captioner:
+    """An image-to-text model, asked only to describe. With several captions, they are its best beams."""
+
+    def __init__(self, name: str, count: int, runtime: Runtime) -> None:
+        self.count, self.device = count, runtime.torch_device
+        dtype = torch.bfloat16 if runtime.uses_bf16 else torch.float32
+        self.model = from_pretrained(transformers.AutoModelForImageTextToText, name, dtype=dtype).to(self.device).eval()
+        self.processor = from_pretrained(transformers.AutoProcessor, name)
+        self.batch_size = 32 if self.device.type == "cuda" else 4
+        if hasattr(self.processor.image_processor, "do_image_splitting"):
+            # One view of the whole photo, not 17 tiles.
+            self.processor.image_processor.do_image_splitting = False
+
+    def prepare(self, photo: Image.Image) -> np.ndarray:
+        return np.asarray(photo.resize((512, 512), Image.Resampling.BICUBIC))
+
+    def run(self, pixels: np.ndarray) -> list[ImageContent]:
+        photos = [Image.fromarray(each) for each in pixels]
+        if getattr(self.processor, "chat_template", None):
+            turn = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": CAPTION_PROMPT}]}]
+            prompts = [self.processor.apply_chat_template(turn, add_generation_prompt=True)] * len(photos)
+            inputs = self.processor(text=prompts, images=[[photo] for photo in photos], return_tensors="pt")
+        else:
+            inputs = self.processor(images=photos, return_tensors="pt")
+        beams = {"num_beams": self.count, "num_return_sequences": self.count, "do_sample": False}
+        tokens = self.model.generate(**inputs.to(self.device, self.model.dtype), max_new_tokens=CAPTION_TOKENS, **beams)
+        prompt_length = inputs["input_ids"].shape[1] if "input_ids" in inputs else 0
+        texts = [
+            text.strip() for text in self.processor.batch_decode(tokens[:, prompt_length:], skip_special_tokens=True)
+        ]
+        return [
+            ImageContent("", captions=tuple(texts[at : at + self.count])) for at in range(0, len(texts), self.count)
+        ]

@@ -1,0 +1,152 @@
+import io
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from PIL import Image
+
+from kbtools.errors import BadInput
+from kbtools.training.runtime import Runtime
+from kbtools.vision import passes, photos
+from kbtools.vision.extraction_config import ExtractionConfig
+from kbtools.vision.extractor import Extractor
+from kbtools.vision.photos import decode
+from kbtools.vision.store import FeatureStore
+
+FP32 = Runtime("cpu", "fp32")
+
+
+@pytest.fixture
+def folder(write, photo):
+    for n in range(6):
+        path = write(f"photos/{n}.jpg", photo(n, size=(80, 60 + 30 * (n % 2))))
+    return path.parent
+
+
+@pytest.fixture
+def looked_at(monkeypatch):
+    """The name of a pass for each photo that it ran on. Setting `stop_after` interrupts one."""
+
+    class Calls(list):
+        stop_after = None
+
+    calls = Calls()
+    for model in (passes.Detector, passes.Backbone):
+
+        def run(self, pixels, run=model.run):
+            if len(calls) == calls.stop_after:
+                raise KeyboardInterrupt
+            calls.extend([type(self).__name__] * len(pixels))
+            return run(self, pixels)
+
+        monkeypatch.setattr(model, "run", run)
+    return calls
+
+
+@pytest.mark.parametrize(
+    ("format", "mode"), [("JPEG", "CMYK"), ("PNG", "RGBA"), ("WEBP", "RGB"), ("GIF", "P"), ("JPEG", "L")]
+)
+def test_any_format_and_mode_decodes_to_the_same_picture(photo, format, mode):
+    expected = Image.open(io.BytesIO(photo(format="PNG", mode="L" if mode == "L" else "RGB"))).convert("RGB")
+    difference = np.asarray(decode(photo(format=format, mode=mode), "a.jpg"), float) - np.asarray(expected)
+    assert np.abs(difference).mean() < 20
+
+
+def test_rotation_transparency_and_sixteen_bits(photo):
+    exif = Image.Exif()
+    exif[0x0112] = 6  # turned a quarter
+    assert decode(photo(exif=exif), "a").size == (60, 80)
+    for image, colour in ((Image.new("RGBA", (4, 4), (0, 0, 0, 0)), 255), (Image.new("I;16", (4, 4), 0x8000), 128)):
+        image.save(content := io.BytesIO(), "PNG")
+        assert decode(content.getvalue(), "a").getpixel((0, 0)) == (colour,) * 3
+
+
+def test_too_many_pixels_are_refused(photo, monkeypatch):
+    monkeypatch.setattr(photos, "MOST_PIXELS", 1000)
+    with pytest.raises(BadInput, match="more than 1,000 pixels"):
+        decode(photo(), "a.jpg")
+
+
+def test_broken_photos_are_listed_and_get_no_features(cli, folder, write, photo):
+    write("photos/cut.jpg", photo(size=(400, 300))[:2000])
+    write("photos/text.jpg", "not a photo")
+    write("photos/really.png.jpg", photo(format="PNG"))
+    result = cli("extract-features", folder)
+    assert (result["images"], [each["image"] for each in result["failed"]]) == (7, ["cut.jpg", "text.jpg"])
+    store = FeatureStore.open(cli.workspace, "any")
+    assert "cut.jpg" not in store
+    content = store["0.jpg"]
+    assert (content.vectors.dtype, content.grid.vectors.shape, content.labels[0]) == (np.float16, (49, 16), "cat")
+    assert len(content.tags) == 5
+    assert content.boxes[:, 3].max() <= 0.76  # shares of the longer side
+
+
+def test_no_photo_goes_through_a_model_twice(cli, folder, write, photo, looked_at):
+    looked_at.stop_after = 8
+    assert cli.invoke("extract-features", folder).exit_code == 130
+    looked_at.stop_after = None
+    cli("extract-features", folder)
+    assert looked_at == ["Backbone"] * 6 + ["Detector"] * 6
+    looked_at.clear()
+    write("photos/new.jpg", photo(99))
+    (folder / "0.jpg").rename(folder / "renamed.jpg")
+    assert cli("extract-features", folder)["images"] == 7
+    assert cli("extract-features", folder, "--backbone", "none")["images"] == 7
+    assert looked_at == ["Backbone", "Detector"]
+
+
+def test_the_detector_agrees_with_transformers_own_pipeline(tiny_vision_models, photo):
+    image = decode(photo(size=(96, 64)), "a")
+    processor = transformers.AutoImageProcessor.from_pretrained(tiny_vision_models / "detector")
+    model = transformers.AutoModelForObjectDetection.from_pretrained(tiny_vision_models / "detector")
+    with torch.no_grad():
+        output = model(**processor(image, return_tensors="pt"))
+    [expected] = processor.post_process_object_detection(output, 0.5, [(64, 96)])
+    ours = Extractor(ExtractionConfig(backbone="none"), FP32).describe(image, "a")
+    np.testing.assert_allclose(np.sort(ours.scores), np.sort(expected["scores"]), atol=1e-4)
+    np.testing.assert_allclose(np.sort(96 * ours.boxes, 0), np.sort(expected["boxes"], 0), atol=0.05)
+
+
+def test_a_batch_gives_what_one_photo_alone_does(cli, folder):
+    cli("extract-features", folder, "--precision", "fp32")
+    stored = FeatureStore.open(cli.workspace, "any")["3.jpg"]
+    alone = Extractor(ExtractionConfig(), FP32).describe(decode((folder / "3.jpg").read_bytes(), "a"), "a")
+    assert (alone.labels, alone.tags) == (stored.labels, stored.tags)
+    np.testing.assert_allclose(alone.grid.vectors, stored.grid.vectors, rtol=1e-2, atol=1e-3)
+
+
+def test_captions_are_a_pass_of_their_own(cli, folder, looked_at, tmp_path):
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "cat", "mat"]
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    text = sizes | {"vocab_size": len(words), "bos_token_id": 2, "sep_token_id": 3, "eos_token_id": 3}
+    config = transformers.BlipConfig(text_config=text, vision_config=sizes | {"image_size": 32, "patch_size": 16})
+    transformers.BlipForConditionalGeneration(config).save_pretrained(tmp_path / "blip")
+    tokenizer = transformers.BertTokenizer(vocab={word: n for n, word in enumerate(words)})
+    transformers.BlipProcessor(
+        transformers.BlipImageProcessor(size={"height": 32, "width": 32}), tokenizer
+    ).save_pretrained(tmp_path / "blip")
+    cli("extract-features", folder)
+    looked_at.clear()
+    assert cli("extract-features", folder, "--captions", 2, "--captioner", tmp_path / "blip")["captioned"] == 6
+    assert looked_at == []
+    assert len(FeatureStore.open(cli.workspace, "any", "captions")["1.jpg"].captions) == 2
+
+
+def test_a_tables_photos_are_found_by_name_and_others_are_skipped(cli, folder, write):
+    table = write("q.csv", "image,question,answers\n0.jpg,What?,a\nphotos/1.JPG,What?,b\n2,What?,c\nlost.jpg,What?,d\n")
+    cli("import-dataset", "table", table, "--images", folder)
+    result = cli("extract-features")
+    assert (result["images"], result["missing"]) == (3, 1)
+    assert "lack 1 of the images needed: lost.jpg" in cli.error("vqa-train")
+
+
+def test_a_few_photos_do_not_displace_a_datasets_full_features(cli, trained, folder):
+    before = trained.require("features", "demo").id
+    assert "dataset" not in cli("extract-features", folder)
+    assert trained.require("features", "demo").id == before
+
+
+def test_a_model_that_is_not_there_is_one_error(cli, folder, tmp_path):
+    assert "Could not load the model" in cli.error("extract-features", folder, "--backbone", tmp_path)
+    assert "holds no photos" in cli.error("extract-features", cli.workspace.root)

@@ -1,0 +1,76 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import httpx
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from kbtools.pipeline import build_conceptnet
+from kbtools.wikipedia.pipeline import build_wikipedia
+from kbtools.workspace.workspace import Workspace
+from vqa_models.web.server import LARGEST_UPLOAD
+
+MARKUP = "<img/src=x/onerror=document.title=1>"
+
+
+@pytest.fixture(scope="module")
+def url(demo_result, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("web")
+    workspace = Workspace(shutil.copytree(demo_result["workspace"], folder / "workspace"))
+    (folder / "facts.csv").write_text(f"start,relation,end\ncat,IsA,{MARKUP}\ncat,IsA,pet\npet,AtLocation,home\n")
+    (folder / "articles.jsonl").write_text(json.dumps({"title": MARKUP, "text": f"A cat is {MARKUP} here."}))
+    build_conceptnet(workspace, triples=[folder / "facts.csv"], until="graph")
+    build_wikipedia(workspace, folder / "articles.jsonl")
+    command = [sys.executable, "-m", "kbtools_cli.cli", "serve", "--port", "0", "--workspace", workspace.root]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process.stdout.readline().split()[-1]
+        finally:
+            process.terminate()
+
+
+def test_it_serves_only_this_machines_own_page(url):
+    assert url.startswith("http://127.0.0.1:")
+    assert "default-src 'self'" in httpx.get(url).headers["Content-Security-Policy"]
+    assert httpx.get(url, headers={"Host": "other.example"}).status_code == 400
+    assert httpx.post(f"{url}api/ask", headers={"Origin": "http://other.example"}).status_code == 403
+
+
+def test_bad_uploads_get_a_message(url):
+    assert httpx.post(f"{url}api/preview", content=bytes(LARGEST_UPLOAD + 1)).status_code == 413
+    assert httpx.post(f"{url}api/preview", content=iter([bytes(1 << 20)] * 26)).status_code == 413
+    assert "not a photo" in httpx.post(f"{url}api/preview", content=b"text").json()["error"]
+
+
+def test_the_page_in_a_browser(url, photo):
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("needs Chromium on the PATH")
+    with sync_playwright() as playwright:
+        page, requested, errors = playwright.chromium.launch(executable_path=chromium).new_page(), [], []
+        page.on("request", lambda request: requested.append(request.url))
+        page.on("pageerror", errors.append)
+        page.goto(url)
+
+        def submit(form, text):
+            page.fill(f"#{form} input", text)
+            page.press(f"#{form} input", "Enter")
+
+        expect(page.locator("#run")).to_have_value("demo")
+        page.set_input_files("#file", {"name": "a.jpg", "mimeType": "image/jpeg", "buffer": photo()})
+        expect(page.locator("#photo")).to_be_visible()
+        submit("ask", "What does this animal eat?")
+        expect(page.locator(".answer")).to_have_count(5, timeout=60_000)
+        expect(page.locator(".box").first).to_contain_text("cat")
+        expect(page.locator("#reply")).to_contain_text("related, but not read by the model")
+        submit("browse", "Cats")
+        submit("search", "cat")
+        for panel in ("#edges", "#sentences"):
+            expect(page.locator(panel)).to_contain_text(MARKUP)
+        page.click("#edges .concept:text-is('pet')")
+        expect(page.locator("#edges")).to_contain_text("AtLocation")
+        submit("browse", "catt")
+        expect(page.locator("#edges .error")).to_contain_text("Did you mean: cat")
+        assert (page.title(), page.locator("img").count(), errors) == ("kbtools", 1, [])
+        assert all(each.startswith((url, "data:")) for each in requested)

@@ -1,0 +1,1 @@
+"""One local page over `ask` and the look-ups."""
