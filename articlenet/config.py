@@ -11,7 +11,7 @@ class ArticleNetConfig:
     """`retrieved` sentences are read for each question, and the best `memories` of them kept.
 
     Each training question brings `articles` of its articles, of which `positive_share` hold an answer.
-    `matching` adds the departures that the model's docstring lists.
+    With `folds`, memories are cross-fitted. `matching` adds the departures that the model's docstring lists.
     """
 
     retriever: str = "bm25"
@@ -28,7 +28,7 @@ class ArticleNetConfig:
     learning_rate: float = 3e-3
     weight_decay: float = 0.05
     cosine_schedule: bool = True
-    folds: int = 3
+    folds: int = 0
     refit: bool = False
     seed: int = 0
 
@@ -55,6 +55,5 @@ PRESETS = {
         learning_rate=1e-4,
         weight_decay=0.0,
         cosine_schedule=False,
-        folds=0,
     ),
 }

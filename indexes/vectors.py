@@ -11,7 +11,7 @@ EXACT_UP_TO = 1 << 23  # numbers in all; scanning that many takes about a millis
 CHUNK_ROWS = 32_768
 RECALL_QUERIES, RECALL_AT, RECALL_TARGET = 500, 10, 0.97
 SHORTLIST = 200
-MOST_BYTES_SCANNED = 48 << 20  # a query then takes a few milliseconds, whatever the recall
+MOST_BYTES_SCANNED = 32 << 20  # a query then takes a few milliseconds, whatever the recall
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:

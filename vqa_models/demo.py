@@ -25,7 +25,7 @@ def demo(workspace: Workspace, runtime: Runtime | None = None) -> dict[str, Any]
     import_dataset(own, "table", SAMPLE / "questions.csv", name="demo")
     import_features(own, SAMPLE / "objects.jsonl")
     build_wikipedia(own, SAMPLE / "articles.jsonl")
-    articlenet = train_articlenet(own, batch_size=16, epochs=EPOCHS, folds=2, runtime=runtime)
+    articlenet = train_articlenet(own, batch_size=16, epochs=EPOCHS, runtime=runtime)
     run = vqa_train(
         own, "ban", "kge,articlenet", name="demo", replace=True, batch_size=16, epochs=EPOCHS, runtime=runtime
     )

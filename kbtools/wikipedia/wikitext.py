@@ -21,7 +21,7 @@ BACK_MATTER = re.compile(
     r"\n==\s*(?:see also|references|external links|further reading|other websites|related pages)\s*==",
     re.IGNORECASE,
 )
-_INLINE_TEMPLATE = re.compile(r"\{\{\s*(?:convert|cvt|lang|nowrap|transl)\s*\|[^{}]*\}\}", re.IGNORECASE)
+_INLINE_TEMPLATE = re.compile(r"\{\{\s*(?:as of|convert|cvt|lang|nowrap|transl)\s*\|[^{}]*\}\}", re.IGNORECASE)
 _PLAIN_LINK = re.compile(r"\[\[(?:[^\[\]|:\n]*\|)?([^\[\]|:\n]*)\]\]")
 _NOT_PROSE = re.compile(r"\n(?:[=*#:;|!]|----|\[\[Category:).*")
 _MEDIA_START = re.compile(r"\[\[\s*(?:file|image)\s*:", re.IGNORECASE)
@@ -121,7 +121,10 @@ def _inline_text(wikitext: str) -> str:
     if not isinstance(template, Template):
         return ""
     values = [str(parameter.value).strip() for parameter in template.params if not parameter.showkey]
-    if str(template.name).strip().lower() not in ("convert", "cvt"):
+    name = str(template.name).strip().lower()
+    if name == "as of":
+        return f"{'as' if template.has('lc') else 'As'} of {''.join(values[:1])}"
+    if name not in ("convert", "cvt"):
         return "".join(values[-1:])
     has_second_number = len(values) > 3 and (values[1] in _RANGE_WORDS or values[2].isdecimal())
     return " ".join(values[: 4 if has_second_number else 2])

@@ -20,6 +20,7 @@ from vqa_models.memory import MemoryNetwork
 
 @dataclass(frozen=True)
 class BanConfig(ClassifierConfig):
+    epochs: int = 20
     width: int = 256
     glimpses: int = 2
     attention_rank: int = 1
