@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,6 +16,9 @@ from kbtools.errors import KbtoolsError
 from kbtools.terminal import render
 from kbtools.training.runtime import Runtime
 from kbtools.workspace.workspace import Workspace
+
+# By default OpenMP's threads spin for so long that sharing the cores makes training ten times slower.
+os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
 
 class Commands(TyperGroup):

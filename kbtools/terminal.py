@@ -22,6 +22,7 @@ def render(result: Mapping[str, Any], indent: str = "") -> Iterator[str]:
 
 def _table(records: list[Mapping[str, Any]], indent: str) -> Iterator[str]:
     columns = [key for key in records[0] if any(record.get(key) is not None for record in records)]
+    columns.sort(key=lambda key: any(len(_cell(record.get(key))) > WIDEST_ALIGNED for record in records))
     rows = [
         [key.replace("_", " ") for key in columns],
         *([_cell(r.get(key)) for key in columns] for r in records),
