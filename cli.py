@@ -13,9 +13,10 @@ from typer import Argument, Option
 from typer.core import TyperGroup
 
 from kbtools.errors import KbtoolsError
-from kbtools.terminal import render
+from kbtools.terminal import render, without
 from kbtools.training.runtime import Runtime
 from kbtools.workspace.workspace import Workspace
+from vqa_models.catalog import CATALOG
 
 # By default OpenMP's threads spin for so long that sharing the cores makes training ten times slower.
 os.environ.setdefault("GOMP_SPINCOUNT", "10000")
@@ -74,6 +75,21 @@ Dim = Annotated[int | None, Option(help="Real numbers in each vector.")]
 Limit = Annotated[int, Option(help="The most results to give.")]
 Term = Annotated[str, Argument(help='Such as "Coffee pots", coffee_pot or /c/en/coffee_pot/n.')]
 RetrieverName = Annotated[str | None, Option(help="bm25, paper, dense or fusion.")]
+Runs = Annotated[list[str] | None, Argument(help="Default: all of them.")]
+Split = Annotated[str, Option(help="One of the dataset's splits, or held-out.")]
+SkipSeen = Annotated[bool, Option("--skip-seen", help="Score only the images that were not trained on.")]
+WordVectors = Annotated[str | None, Option(help="A GloVe or word2vec file, glove to download it, or none.")]
+Captions = Annotated[str | None, Option(help="none, stored, or labels to read the labels as a caption.")]
+SettingsFile = Annotated[Path | None, Option(help="A TOML file of settings. Options win over it.")]
+Assignments = Annotated[list[str] | None, Option("--set", help="Any setting of the model.", metavar="KEY=VALUE")]
+
+
+def given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None and value is not False}
+
+
+def show_comparison(result: Mapping[str, Any], as_json: bool) -> None:
+    show(result if as_json else without(result, "per_category"), as_json)
 
 
 def show(result: Mapping[str, Any], as_json: bool) -> None:
@@ -162,15 +178,25 @@ def train_articlenet(
 
 @app.command()
 def vqa_train(
-    model: Annotated[str, Option(help="ban or mutan.")] = "ban",
-    knowledge: Annotated[str, Option(help="none, kge, articlenet or kge,articlenet.")] = "none",
+    model: Annotated[str | None, Option(help=f"ban (the default), or another of: {', '.join(CATALOG)}.")] = None,
+    knowledge: Annotated[str | None, Option(help="none (the default), kge, articlenet or kge,articlenet.")] = None,
+    control: Annotated[str | None, Option(help="shuffled: the same model with its knowledge scrambled.")] = None,
+    word_vectors: WordVectors = None,
+    captions: Captions = None,
     dataset: DatasetName = None,
-    captions: Annotated[str, Option(help="none, or stored to read the images' captions too.")] = "none",
+    train_fraction: Annotated[float | None, Option(help="Train on this share of the training images.")] = None,
+    init_from: Annotated[str | None, Option(help="Fine-tune this run.", metavar="RUN")] = None,
+    exclude_images_of: Annotated[
+        str | None, Option(help="Never train on this dataset's test images.", metavar="DATASET")
+    ] = None,
+    skip_seen: SkipSeen = False,
     name: Annotated[str | None, Option(help="Default: the model and its knowledge.", metavar="RUN")] = None,
     replace: Annotated[bool, Option("--replace", help="Take the name from a run with other settings.")] = False,
-    preset: Preset = "small",
+    config: SettingsFile = None,
+    assignments: Assignments = None,
+    preset: Annotated[str | None, Option(help="small (the default), or paper for the published settings.")] = None,
     epochs: Epochs = None,
-    seed: Seed = 0,
+    seed: Annotated[int | None, Option(help="Default: 0. On a CPU, one seed gives one result.")] = None,
     refit: Refit = False,
     device: Device = "auto",
     precision: Precision = "auto",
@@ -178,23 +204,69 @@ def vqa_train(
     as_json: Json = False,
 ) -> None:
     """Train a VQA model, then score the test split."""
+    from kbtools.files.settings import read_settings
     from vqa_models.pipeline import vqa_train
 
-    result = vqa_train(
-        Workspace(workspace),
-        model,
-        knowledge,
-        dataset,
-        name=name,
-        replace=replace,
-        captions=captions,
-        preset=preset,
-        runtime=Runtime(device, precision),
-        epochs=epochs,
-        seed=seed,
-        refit=refit,
-    )
-    show(result, as_json)
+    options = given(model=model, knowledge=knowledge, control=control, word_vectors=word_vectors, captions=captions)
+    options |= given(dataset=dataset, train_fraction=train_fraction, exclude_images_of=exclude_images_of)
+    options |= given(init_from=init_from, skip_seen=skip_seen, name=name, replace=replace)
+    options |= given(preset=preset, epochs=epochs, seed=seed, refit=refit, runtime=Runtime(device, precision))
+    show(vqa_train(Workspace(workspace), **read_settings(config, assignments or ()) | options), as_json)
+
+
+@app.command()
+def grid(
+    model: Annotated[list[str], Option(help="Models, separated by commas.")],
+    knowledge: Annotated[list[str] | None, Option(help="One combination, such as kge,articlenet; repeat it.")] = None,
+    seeds: Annotated[int, Option(min=1, help="How many seeds to run.")] = 1,
+    word_vectors: WordVectors = None,
+    captions: Captions = None,
+    dataset: DatasetName = None,
+    assignments: Assignments = None,
+    preset: Preset = "small",
+    epochs: Epochs = None,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    workspace: Root = None,
+    as_json: Json = False,
+) -> None:
+    """Train every model with every knowledge and seed, skipping finished runs, and compare them."""
+    from kbtools.config import comma_separated
+    from kbtools.files.settings import read_settings
+    from vqa_models.pipeline import grid
+
+    options = given(word_vectors=word_vectors, captions=captions, dataset=dataset, preset=preset, epochs=epochs)
+    options = read_settings(None, assignments or ()) | options | {"runtime": Runtime(device, precision)}
+    result = grid(Workspace(workspace), comma_separated(model), knowledge or ["none"], range(seeds), **options)
+    show_comparison(result, as_json)
+
+
+@app.command()
+def compare(
+    runs: Runs = None,
+    split: Split = "test",
+    output: Annotated[Path | None, Option(help="Also write the table, as .csv, .md or .tex.")] = None,
+    workspace: Root = None,
+    as_json: Json = False,
+) -> None:
+    """Set runs against the first, with paired 95% intervals and oracles."""
+    from vqa_models.comparison import compare
+
+    show_comparison(compare(Workspace(workspace), runs or (), split, output), as_json)
+
+
+@app.command()
+def report(
+    runs: Runs = None,
+    split: Split = "test",
+    output: Annotated[Path, Option(help="The HTML file to write.")] = Path("report.html"),
+    workspace: Root = None,
+    as_json: Json = False,
+) -> None:
+    """Write one self-contained HTML page about some runs."""
+    from vqa_models.report.page import report
+
+    show(report(Workspace(workspace), runs or (), split, output), as_json)
 
 
 @app.command()
@@ -487,22 +559,23 @@ def serve(
 @app.command()
 def evaluate(
     run: Annotated[str | None, Argument(help="Needed only if the workspace has several.")] = None,
-    split: Annotated[str, Option(help="test, train or held-out.")] = "test",
+    split: Split = "test",
+    skip_seen: SkipSeen = False,
     device: Device = "auto",
     workspace: Root = None,
     as_json: Json = False,
 ) -> None:
     """Answer a split with a trained run, and score it."""
-    from vqa_models.pipeline import evaluate
+    from vqa_models.scoring import evaluate
 
-    show(evaluate(Workspace(workspace), run, split, Runtime(device)), as_json)
+    show(evaluate(Workspace(workspace), run, split, Runtime(device), skip_seen), as_json)
 
 
 @app.command()
 def score(
     predictions: Annotated[Path, Argument(help="Official JSON, JSON lines, or a table of question_id and answer.")],
     dataset: DatasetName = None,
-    split: Annotated[str, Option(help="test, train or held-out.")] = "test",
+    split: Split = "test",
     workspace: Root = None,
     as_json: Json = False,
 ) -> None:

@@ -10,11 +10,12 @@ from kbtools.errors import BadInput
 class ArticleNetConfig:
     """`retrieved` sentences are read for each question, and the best `memories` of them kept.
 
+    The `auto` retriever is fusion if the corpus has a dense index, and otherwise bm25.
     Each training question brings `articles` of its articles, of which `positive_share` hold an answer.
     With `folds`, memories are cross-fitted. `matching` adds the departures that the model's docstring lists.
     """
 
-    retriever: str = "bm25"
+    retriever: str = "auto"
     retrieved: int = 100
     memories: int = 20
     width: int = 64

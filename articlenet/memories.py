@@ -1,6 +1,6 @@
 """Sentence memories: frozen for a dataset's questions, and made the same way for any other."""
 
-import json
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from articlenet.answers import trained_words
 from articlenet.arrays import Readings
 from articlenet.config import ArticleNetConfig
 from articlenet.model import ArticleNet
@@ -26,7 +27,6 @@ from kbtools.wikipedia.queries import Query
 from kbtools.wikipedia.search import SentenceSearch
 from kbtools.workspace.artifact import Artifact
 
-TEXT_FILE = "text.json"
 QUESTION_TOKENS, REGIONS = 26, 36
 
 
@@ -86,6 +86,13 @@ class MemoryBank:
             )
         return found
 
+    def of_other_questions(self, questions: Sequence[str], images: Sequence[ImageContent], seed: int) -> Memories:
+        """A control: the frozen memories, permuted among the questions."""
+        others = np.random.default_rng(seed).permutation(len(self.frozen.scores))
+        keys = zip((image.image for image in images), questions, strict=True)
+        rows = [self._rows.get(key, zlib.crc32(key[1].encode(errors="replace")) % len(others)) for key in keys]
+        return Memories(*(array[others[rows]] for array in vars(self.frozen).values()))
+
     def read(self, questions: Sequence[str], images: Sequence[ImageContent]) -> Memories:
         """Retrieve and rank afresh."""
         vocabulary = Vocabulary(self._words)
@@ -104,12 +111,12 @@ class MemoryBank:
 
     @cached_property
     def _rows(self) -> dict[tuple[str, str], int]:
-        examples = Dataset("", self.retrieval.input("dataset")).all_examples()
+        examples = Dataset.of(self.retrieval).all_examples()
         return {(example.image, example.question): row for row, example in enumerate(examples)}
 
     @cached_property
     def _words(self) -> list[str]:
-        return json.loads((self.artifact.path / TEXT_FILE).read_text(encoding="utf-8"))["words"]
+        return trained_words(self.artifact)
 
     @cached_property
     def _lexicon(self) -> Lexicon:

@@ -9,7 +9,7 @@ from kbtools import prerequisites
 from kbtools.config import choose, override
 from kbtools.progress import log
 from kbtools.training.runtime import Runtime
-from kbtools.wikipedia.search import RETRIEVERS, retrieval_source
+from kbtools.wikipedia.search import RETRIEVERS, dense_index, retrieval_source
 from kbtools.workspace.artifact import Recipe
 from kbtools.workspace.workspace import Stage, Workspace
 
@@ -24,15 +24,17 @@ def train_articlenet(
 ) -> dict[str, Any]:
     """Train on a dataset's training split and report on its test split. `settings` are `ArticleNetConfig` fields."""
     config, runtime = override(PRESETS[choose("preset", preset, PRESETS)], **settings), runtime or Runtime()
-    config = override(config, retriever=choose("retriever", config.retriever, RETRIEVERS))
+    retriever = choose("retriever", config.retriever, ("auto", *RETRIEVERS))
     if runtime.precision == "auto" and runtime.torch_device.type == "cpu":
         # Every step has new shapes, and on a CPU bf16 compiles a kernel for each.
         runtime = Runtime("cpu", "fp32")
-    described = asdict(config) | {"bf16": runtime.uses_bf16}
+    bf16 = runtime.uses_bf16
     opened = prerequisites.training_dataset(workspace, dataset)
     embeddings = prerequisites.embeddings(workspace, runtime)
     prerequisites.corpus(workspace)
-    source = retrieval_source(workspace, config.retriever)
+    if retriever == "auto":
+        retriever = "fusion" if dense_index(workspace) else "bm25"
+    config, source = override(config, retriever=retriever), retrieval_source(workspace, retriever)
     store = prerequisites.features(workspace, opened, runtime)
     retrieval = retrieve_all(workspace, opened, store, source, config.retriever, config.retrieved)
 
@@ -43,7 +45,7 @@ def train_articlenet(
         return ArticleNetTraining(opened, retrieval, embeddings, config, runtime).build(stage)
 
     artifact = workspace.publish(
-        Recipe("articlenet", 1, described, {"retrieval": retrieval, "embeddings": embeddings}), build
+        Recipe("articlenet", 1, asdict(config) | {"bf16": bf16}, {"retrieval": retrieval, "embeddings": embeddings}), build
     )
     workspace.point("articlenet", opened.name, artifact)
     used = {

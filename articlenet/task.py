@@ -46,8 +46,7 @@ class ArticleNetTask(Task):
         return {"loss": torch.stack(list(losses.values())).sum(), **losses}
 
     def optimizers(self) -> list[Optimizer]:
-        rate = self.config.learning_rate
-        return [adamw(self, rate, self.config.weight_decay, rate)]
+        return [adamw(self, self.config.learning_rate, self.config.weight_decay)]
 
     def evaluate(self, runtime: Runtime) -> dict[str, float]:
         return self.validate(runtime) if self.validate else {}

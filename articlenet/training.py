@@ -1,12 +1,12 @@
 """Train ArticleNet on a dataset's retrieved sentences, and freeze every question's memories."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from articlenet import memories
+from articlenet.answers import write_text
 from articlenet.config import ArticleNetConfig
 from articlenet.model import ArticleNet
 from articlenet.ranking import Ranking, rank
@@ -137,8 +137,4 @@ class ArticleNetTraining:
     def _save(self, folder: Path, model: ArticleNet, ranking: Ranking) -> None:
         save_weights(model, folder)
         memories.Memories.of(ranking, self.readings).save(folder)
-        listed = {
-            "words": self.vocabulary.words()[: self.trained_words - 1],
-            "answers": self.reporter.answers(ranking),
-        }
-        (folder / memories.TEXT_FILE).write_text(json.dumps(listed), encoding="utf-8")
+        write_text(folder, self.vocabulary.words()[: self.trained_words - 1], self.reporter.answers(ranking))

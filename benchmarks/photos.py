@@ -17,7 +17,7 @@ from vqa_models.answerer import RunAnswerer
 
 def main(workspace: Workspace, run: str, folder: Path) -> None:
     answerer, photos = RunAnswerer.open(workspace, run), find_photos(folder)
-    examples = [each for each in Dataset("", answerer.run.input("dataset")).examples("test") if each.image in photos]
+    examples = [each for each in Dataset.of(answerer.run).examples("test") if each.image in photos]
     fresh = []
     first = seconds_of(lambda: fresh.extend(answerer.ask(photos[e.image], e.question) for e in examples)) / len(
         examples

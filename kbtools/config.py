@@ -1,7 +1,7 @@
 """Checks that every stage applies to its settings before any long work."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import fields, replace
+from dataclasses import asdict
 from typing import Any, TypeVar
 
 from kbtools.errors import BadInput
@@ -12,7 +12,7 @@ Config = TypeVar("Config", bound=Any)
 def choose(what: str, value: str, choices: Collection[str]) -> str:
     """The choice that `value` spells, in any letter case."""
     for choice in choices:
-        if choice.casefold() == value.strip().casefold():
+        if choice.casefold() == str(value).strip().casefold():
             return choice
     raise BadInput(f"Unknown {what} {value!r}. Choose from: {', '.join(choices)}.")
 
@@ -25,11 +25,17 @@ def require_at_least(minimum: float, **settings: float | None) -> None:
 
 def comma_separated(values: str | Iterable[str]) -> list[str]:
     """The distinct items of "a,b" or of ["a", "b,c"], in order."""
-    joined = values if isinstance(values, str) else ",".join(values)
+    joined = ",".join(map(str, values)) if isinstance(values, list | tuple) else str(values)
     return list(dict.fromkeys(item.strip() for item in joined.split(",") if item.strip()))
 
 
 def override(config: Config, **changes: Any) -> Config:
-    """A copy of a frozen dataclass with the changes that are not None."""
-    known = [field.name for field in fields(config)]
-    return replace(config, **{choose("setting", k, known): v for k, v in changes.items() if v is not None})
+    """A copy of a frozen dataclass with the changes that are not None, checked against its fields and types."""
+    import msgspec  # `--help` and look-ups come this way, and never need it
+
+    known = asdict(config)
+    changed = {choose("setting", key, known): value for key, value in changes.items() if value is not None}
+    try:
+        return msgspec.convert(known | changed, type(config))
+    except msgspec.ValidationError as error:
+        raise BadInput(f"A setting has the wrong type: {error}. Correct its value.") from None

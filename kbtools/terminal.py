@@ -20,6 +20,13 @@ def render(result: Mapping[str, Any], indent: str = "") -> Iterator[str]:
             yield f"{label} {_cell(value) or 'none'}"
 
 
+def without(value: Any, unwanted: str) -> Any:
+    """A result with one key taken out at every depth."""
+    if isinstance(value, Mapping):
+        return {key: without(item, unwanted) for key, item in value.items() if key != unwanted}
+    return [without(item, unwanted) for item in value] if isinstance(value, list) else value
+
+
 def _table(records: list[Mapping[str, Any]], indent: str) -> Iterator[str]:
     columns = [key for key in records[0] if any(record.get(key) is not None for record in records)]
     columns.sort(key=lambda key: any(len(_cell(record.get(key))) > WIDEST_ALIGNED for record in records))

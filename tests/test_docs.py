@@ -2,6 +2,8 @@ import re
 from importlib import import_module
 from pathlib import Path
 
+from vqa_models.catalog import CATALOG, Entry
+
 ROOT = Path(__file__).parents[1]
 PYTHON_PAGE = (ROOT / "docs" / "python.md").read_text("utf-8")
 
@@ -12,6 +14,15 @@ def test_the_python_examples_run(trained, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(re.findall(r"```python\n(.*?)```", PYTHON_PAGE, re.DOTALL)), {})
     assert "giraffe IsA animal 1.0" in capsys.readouterr().out
+
+
+def test_a_model_is_added_in_one_file(cli, trained, write, monkeypatch):
+    [source] = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "architecture.md").read_text("utf-8"), re.DOTALL)
+    monkeypatch.syspath_prepend(write("models/bag.py", source).parent)
+    monkeypatch.setitem(CATALOG, "bag", Entry("bag:BagOfWords"))
+    result = cli("vqa-train", "--model", "bag", "--knowledge", "kge,articlenet", "--set", "batch_size=16")
+    assert result["accuracy"] > 50
+    assert cli("ask", "owl-5", "What does it eat?", "--run", result["run"])["evidence"]["sentences"]
 
 
 def test_the_functions_that_the_docs_name_exist():

@@ -87,9 +87,11 @@ def test_the_wheel_holds_every_module_and_runs_the_demo(tmp_path):
     )
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "installed")
-        assert {path.relative_to(ROOT).as_posix() for path in sources()[1:]} | {"kbtools_cli/cli.py"} <= set(
-            wheel.namelist()
-        )
+        assert {path.relative_to(ROOT).as_posix() for path in sources()[1:]} | {
+            "kbtools_cli/cli.py",
+            "vqa_models/report/page.html",
+            "vqa_models/web/page/page.js",
+        } <= set(wheel.namelist())
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "installed")}
     script = "import vqa_models; assert 'installed' in vqa_models.__file__; from kbtools_cli.cli import app; app()"
     demo = subprocess.run(

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from articlenet.memories import MemoryBank
 from kbtools.config import require_at_least
 from kbtools.errors import BadInput
 from kbtools.files.streams import require_file
@@ -20,9 +19,9 @@ from kbtools.training.weights import load_weights
 from kbtools.vision.content import ImageContent
 from kbtools.workspace.artifact import Artifact
 from kbtools.workspace.workspace import Workspace
-from vqa_models.encoding import Encoder
+from vqa_models.classifier import Output
 from vqa_models.evidence import EvidenceFinder
-from vqa_models.run import RunSpec, read_vocabularies
+from vqa_models.run import RunParts, RunSpec, read_vocabularies
 from vqa_models.seeing import PhotoReader, Seen
 from vqa_models.task import outputs
 
@@ -37,15 +36,12 @@ class RunAnswerer:
     def __init__(self, run: Artifact, runtime: Runtime | None = None, graph: Artifact | None = None) -> None:
         """`graph` supplies related facts if the run has no graph of its own."""
         self.run, self.spec, self.runtime = run, RunSpec.of(run), runtime or Runtime()
-        self.store, self.lexicon = self.spec.features, self.spec.lexicon()
-        self.bank = MemoryBank(run.input("articlenet"), self.runtime) if run.has_input("articlenet") else None
         self.words, self.answers = read_vocabularies(run.path)
-        self.encoder = Encoder(self.spec.config, self.answers)
-        memory_width = self.bank.width if self.bank else 0
-        self.model = self.spec.new_model(self.encoder, Vocabulary(self.words), self.lexicon.width, memory_width)
+        self.store, self.parts = self.spec.features, RunParts(self.spec, self.answers, self.runtime)
+        self.model = self.parts.new_model(Vocabulary(self.words))
         load_weights(self.model, run.path)
         self.model.to(self.runtime.torch_device).eval()
-        self.evidence = EvidenceFinder(run, self.spec.config, graph)
+        self.evidence = EvidenceFinder(run, self.parts.encoder, graph)
         self.photos = PhotoReader(self.spec, self.runtime)
         self._seen: dict[str, Seen] = {}
         self._turn = threading.Lock()
@@ -99,24 +95,22 @@ class RunAnswerer:
         replies: dict[int, Reply] = {}
         with self._turn:
             vocabulary = Vocabulary(self.words)
-            memories = self.bank.for_questions(questions, images, stored) if self.bank else None
-            arrays = self.encoder.encode(questions, images, vocabulary, self.store if stored else None, memories)
-            new_vectors, _ = self.lexicon.vectors(vocabulary.words(len(self.words) + 1))
-            for table in self.model.word_tables():
-                table.extend(new_vectors)
+            arrays, memories = self.parts.encode(questions, images, vocabulary, stored)
+            self.parts.word_sources.extend(self.model, vocabulary.words(len(self.words) + 1))
             for indices, output in outputs(self.model, arrays, np.arange(len(questions)), self.runtime):
-                chances = output.logits.sigmoid() if self.spec.config.loss == "bce" else output.logits.softmax(1)
-                classes = output.logits.topk(min(top, chances.shape[1])).indices
-                for row, (at, best, scores) in enumerate(
-                    zip(indices, classes.tolist(), chances.gather(1, classes).tolist(), strict=True)
-                ):
-                    labels, spellings = self.answers.labels, self.answers.spellings
-                    reply = Reply([RankedAnswer(spellings[c], labels[c], s) for c, s in zip(best, scores, strict=True)])
+                for row, (at, ranked) in enumerate(zip(indices, self._ranked(output, top), strict=True)):
+                    replies[at] = Reply(ranked)
                     if explain:
                         read = memories.sentences[at] if memories else None
-                        evidence = self.evidence.find(
-                            questions[at], images[at], spellings[best[0]], output.of(row), read
-                        )
-                        reply = replace(reply, evidence=evidence)
-                    replies[at] = reply
+                        found = self.evidence.find(questions[at], images[at], ranked[0].answer, output.of(row), read)
+                        replies[at] = Reply(ranked, found)
         return [replies[at] for at in range(len(questions))]
+
+    def _ranked(self, output: Output, top: int) -> list[list[RankedAnswer]]:
+        chances = output.logits.sigmoid() if self.spec.config.loss == "bce" else output.logits.softmax(1)
+        classes = output.logits.topk(min(top, chances.shape[1])).indices
+        labels, spellings = self.answers.labels, self.answers.spellings
+        return [
+            [RankedAnswer(spellings[each], labels[each], score) for each, score in zip(best, scores, strict=True)]
+            for best, scores in zip(classes.tolist(), chances.gather(1, classes).tolist(), strict=True)
+        ]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kbtools.layers.inputs import QuestionArrays
+from kbtools.layers.inputs import QuestionArrays, without_spare_padding
 
 
 @dataclass(frozen=True)
@@ -12,11 +12,14 @@ class VqaArrays:
     questions: QuestionArrays
     mentions: np.ndarray  # [Q, N]: answers that the question or the labels mention
     mention_kinds: np.ndarray  # [Q, N]: where, from 1; 0 pads
+    caption_tokens: np.ndarray | None = None  # [Q, C]
     memories: np.ndarray | None = None  # [Q, M, D]
     memory_mask: np.ndarray | None = None  # [Q, M]
 
     def batch(self, indices: np.ndarray) -> dict[str, np.ndarray]:
         by_question = {name: array[indices] for name, array in vars(self).items() if isinstance(array, np.ndarray)}
+        if self.caption_tokens is not None:
+            by_question["caption_tokens"] = without_spare_padding(by_question["caption_tokens"])
         return self.questions.batch(indices) | by_question
 
 

@@ -27,17 +27,22 @@ class Entry:
 
 
 CATALOG = {
+    "q-only": Entry("vqa_models.architectures.mlp:QuestionOnly", knowledge=("kge",)),  # memories come from the image
+    "mlp": Entry("vqa_models.architectures.mlp:Mlp"),
     "ban": Entry("vqa_models.architectures.ban:Ban"),
     "mutan": Entry("vqa_models.architectures.mutan:Mutan"),
+    "mcan": Entry("vqa_models.architectures.mcan:Mcan"),
+    "mcan-kc": Entry("vqa_models.architectures.mcan:McanKc"),
+    "ccan": Entry("vqa_models.architectures.ccan:Ccan"),
 }
 
 
-def checked_knowledge(model: str, knowledge: str | Iterable[str]) -> tuple[str, ...]:
+def checked_knowledge(model: str | None, knowledge: str | Iterable[str]) -> tuple[str, ...]:
     """The sources that "kge,articlenet", a list or "none" asks for, in the catalog's order."""
     asked = {choose("--knowledge", each, ("none", *KNOWLEDGE)) for each in comma_separated(knowledge)}
     if "none" in asked and len(asked) > 1:
         raise BadInput("--knowledge none cannot be combined with a source. Give one or the other.")
-    accepted = CATALOG[model].knowledge
+    accepted = CATALOG[model].knowledge if model else KNOWLEDGE
     if refused := asked - {"none", *accepted}:
         raise BadInput(f"{model} cannot use {', '.join(refused)}. Choose from: {', '.join(('none', *accepted))}.")
     return tuple(source for source in KNOWLEDGE if source in asked)

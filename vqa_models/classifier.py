@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from kbtools.layers.regions import region_vectors, region_width
 from kbtools.layers.words import WordTable
 from kbtools.training.task import Batch
 from vqa_models.config import ClassifierConfig
+from vqa_models.memory import MemoryNetwork
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,7 @@ class Shapes:
 
     words: int
     word_width: int
+    text_width: int
     pixel_width: int
     memory_width: int
     answer_words: np.ndarray  # [A, W] word ids
@@ -41,21 +44,33 @@ class Output(NamedTuple):
 class Classifier(nn.Module):
     """Maps a batch to answer logits.
 
-    A batch has `tokens` [B, T] (0 pads), the region arrays with `region_mask` [B, R], and, with
-    ArticleNet, `memories` [B, M, D] with `memory_mask`. Any mask may be all False.
+    A batch has `tokens` [B, T] (0 pads) and the region arrays with `region_mask` [B, R]. It may have
+    `caption_tokens` [B, C], and `memories` [B, M, D] with `memory_mask`. Any mask may be all False.
     """
 
-    PRESETS: ClassVar[dict[str, ClassifierConfig]]
+    PRESETS: ClassVar[dict[str, Any]]
+    SEES_IMAGE: ClassVar = True
+    HAS_TEXT_VIEW: ClassVar = False  # a second word table, for word vectors alone
 
-    def __init__(self, config: Any, shapes: Shapes) -> None:
+    def __init__(self, config: ClassifierConfig, shapes: Shapes, memory_key_width: int) -> None:
         super().__init__()
         self.words = WordTable(shapes.words, shapes.word_width)
+        self.recalled_width = config.memory_width if shapes.memory_width else 0
+        sizes = memory_key_width, shapes.memory_width, config.memory_width
+        self.memory = MemoryNetwork(*sizes, config.memory_dropout) if shapes.memory_width else None
 
     def regions(self, batch: Batch) -> Tensor:
         return region_vectors(batch, self.words)
 
-    def word_tables(self) -> list[WordTable]:
-        return [module for module in self.modules() if isinstance(module, WordTable)]
+    def with_memories(self, hidden: Tensor, key: Tensor, batch: Batch) -> tuple[Tensor, Tensor | None]:
+        """`hidden`, wider by `recalled_width`, and each memory's weight. This is how `articlenet` reaches a model."""
+        if not self.memory:
+            return hidden, None
+        recalled, weights = self.memory(key, batch)
+        return torch.cat([hidden, recalled], 1), weights
+
+    def word_tables(self, view: str | None = None) -> list[WordTable]:
+        return [each for each in self.modules() if isinstance(each, WordTable) and view in (None, each.view)]
 
     def forward(self, batch: Batch) -> Output:
         raise NotImplementedError

@@ -17,16 +17,12 @@ from vqa_models.batch import VqaArrays
 from vqa_models.config import ClassifierConfig
 
 ANSWER_WORDS = 4
-
-
-def with_caption_words(image: ImageContent) -> ImageContent:
-    """To these models, a caption is more labels of the whole image."""
-    return replace(image, tags=tuple(dict.fromkeys([*image.tags, *content_words(" ".join(image.captions))])))
+CAPTION_WORDS, CAPTION_SEPARATOR = 14, "<sep>"
 
 
 class Encoder:
-    def __init__(self, config: ClassifierConfig, answers: AnswerVocabulary) -> None:
-        self.config, self.answers = config, answers
+    def __init__(self, config: ClassifierConfig, answers: AnswerVocabulary, sees_image: bool = True) -> None:
+        self.config, self.answers, self.sees_image = config, answers, sees_image
         self._by_stems: dict[tuple[str, ...], list[int]] = {}
         for number, spelling in enumerate(answers.spellings):
             self._by_stems.setdefault(tuple(map(stem, words(spelling))), []).append(number)
@@ -34,6 +30,17 @@ class Encoder:
 
     def answer_words(self, vocabulary: Vocabulary) -> np.ndarray:
         return vocabulary.padded(map(words, self.answers.spellings), ANSWER_WORDS)
+
+    def as_read(self, image: ImageContent) -> ImageContent:
+        """The image with the labels and captions that this model gets."""
+        config = self.config
+        if not self.sees_image:
+            return ImageContent(image.image)
+        if config.captions == "labels":
+            return replace(image, captions=(", ".join(image.names),))
+        if config.caption_count is None:
+            return replace(image, tags=tuple(dict.fromkeys([*image.tags, *content_words(" ".join(image.captions))])))
+        return replace(image, captions=image.captions[: config.caption_count])
 
     def encode(
         self,
@@ -43,10 +50,10 @@ class Encoder:
         store: FeatureStore | None,
         memories: Memories | None,
     ) -> VqaArrays:
-        config, images = self.config, [with_caption_words(image) for image in images]
+        config, images = self.config, [self.as_read(image) for image in images]
         mentions, kinds = [], []
         for question, image in zip(questions, images, strict=True):
-            places = [question], image.labels[: self.config.regions], image.tags
+            places = [question], image.labels[: config.regions], [*image.tags, *image.captions]
             found = [sorted({answer for text in texts for answer in self._mentioned(text)}) for texts in places]
             mentions.append([answer for each in found for answer in each])
             kinds.append([kind for kind, each in enumerate(found, 1) for _ in each])
@@ -54,8 +61,18 @@ class Encoder:
             encode_questions(questions, images, vocabulary, config.tokens, config.regions, config.prefer_grid, store),
             pad_rows(mentions, np.int64),
             pad_rows(kinds, np.int64),
+            vocabulary.padded(map(self._caption_words, images), None) if self._reads_captions else None,
             *((memories.vectors, memories.mask) if memories else ()),
         )
+
+    @property
+    def _reads_captions(self) -> bool:
+        return self.config.caption_count is not None and self.config.captions != "none"
+
+    def _caption_words(self, image: ImageContent) -> list[str]:
+        # A list of labels may take the room of all the captions.
+        limit = CAPTION_WORDS * ((self.config.caption_count or 1) if self.config.captions == "labels" else 1)
+        return [word for caption in image.captions for word in (CAPTION_SEPARATOR, *words(caption)[:limit])][1:]
 
     def _answers_in(self, text: str) -> list[int]:
         stems = tuple(map(stem, words(text)))

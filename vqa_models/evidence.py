@@ -14,24 +14,24 @@ from kbtools.vision.encoding import visible
 from kbtools.wikipedia.corpus import Corpus
 from kbtools.workspace.artifact import Artifact
 from vqa_models.classifier import Output
-from vqa_models.config import ClassifierConfig
-from vqa_models.encoding import with_caption_words
+from vqa_models.encoding import Encoder
 
 
 class EvidenceFinder:
     """`used` names the kinds of evidence that the model read. `related` were looked up after it answered."""
 
-    def __init__(self, run: Artifact, config: ClassifierConfig, fallback_graph: Artifact | None = None) -> None:
+    def __init__(self, run: Artifact, encoder: Encoder, fallback_graph: Artifact | None = None) -> None:
         graph, corpus = run.find("graph") or fallback_graph, run.find("wikipedia")
         self.graph = Graph.of(graph) if graph else None
         self.corpus = Corpus(corpus) if corpus else None
-        self.config = config
+        self.encoder, self.config = encoder, encoder.config
 
     def find(
         self, question: str, image: ImageContent, answer: str, output: Output, read: np.ndarray | None
     ) -> dict[str, Any]:
         """`output` is that of this one question, and `read` the sentence ids of its memories."""
-        used: dict[str, list[Any]] = {"objects": self._objects(image, output)}
+        names, image = image.names, self.encoder.as_read(image)
+        used: dict[str, list[Any]] = {"objects": self._objects(image, output)} if self.encoder.sees_image else {}
         if image.captions:
             used["captions"] = list(image.captions)
         if output.word_weights is not None:
@@ -45,14 +45,12 @@ class EvidenceFinder:
         related = {}
         if self.graph:
             # Even with graph embeddings, a model has the concepts' vectors and not the edges themselves.
-            related["facts"] = [
-                edge.summary() for edge in connecting_facts(self.graph, [question, *image.names], answer)
-            ]
+            related["facts"] = [edge.summary() for edge in connecting_facts(self.graph, [question, *names], answer)]
         absent: dict[str, list[Any]] = {kind: [] for kind in ("objects", "captions", "words", "facts", "sentences")}
         return {"used": list(used), "related": list(related)} | absent | used | related
 
     def _objects(self, image: ImageContent, output: Output) -> list[dict[str, Any]]:
-        seen = visible(with_caption_words(image), self.config.regions, self.config.prefer_grid)
+        seen = visible(image, self.config.regions, self.config.prefer_grid)
         names = [*seen.labels, *seen.tags]
         weights = [] if output.region_weights is None else output.region_weights.tolist()[: len(names)]
         described = zip_longest(weights, names, seen.boxes.tolist())

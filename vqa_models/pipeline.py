@@ -1,23 +1,26 @@
-"""`vqa-train` and `evaluate`."""
+"""`vqa-train` and `grid`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import product
+from pathlib import Path
 from typing import Any
 
 from articlenet.pipeline import train_articlenet
 from kbtools import prerequisites
 from kbtools.config import choose, override
 from kbtools.datasets.dataset import Dataset
+from kbtools.embeddings.stored_words import GLOVE, import_word_vectors
 from kbtools.errors import BadInput, MissingArtifact
-from kbtools.evaluation.accuracy import accuracy_report
-from kbtools.evaluation.predictions import write_predictions
 from kbtools.progress import log
 from kbtools.training.runtime import PRESETS, Runtime
 from kbtools.vision.store import FeatureStore
 from kbtools.workspace.artifact import Artifact, Recipe
-from kbtools.workspace.workspace import Stage, Workspace, checked_name
+from kbtools.workspace.workspace import Workspace, checked_name
 from vqa_models.catalog import CATALOG, checked_knowledge
-
-PREDICTIONS_FILE = "predictions.json"
+from vqa_models.comparison import compare
+from vqa_models.config import ClassifierConfig
+from vqa_models.leaks import refuse_seen, seen_images
+from vqa_models.scoring import evaluate
 
 
 def vqa_train(
@@ -28,78 +31,85 @@ def vqa_train(
     *,
     name: str | None = None,
     replace: bool = False,
-    captions: str = "none",
     preset: str = "small",
+    word_vectors: str | Path | None = None,
+    init_from: str | None = None,
+    exclude_images_of: str | None = None,
+    skip_seen: bool = False,
     runtime: Runtime | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
     """Train a model, keep its best epoch on held-out training images, and score the test split.
 
-    `settings` are fields of the model's config. With `captions="stored"`, the words of each image's captions join
-    its labels. A finished run with the same settings is only scored.
+    `settings` are fields of the model's config. `word_vectors` is a file, "glove" (the paper preset's
+    default) or "none". `exclude_images_of` names a dataset whose test images must not be trained on.
+    A finished run with the same settings is only scored.
     """
-    model, preset, runtime = (
-        choose("model", model, CATALOG),
-        choose("preset", preset, PRESETS),
-        runtime or Runtime(),
-    )
-    sources = checked_knowledge(model, knowledge)
-    name = name and checked_name(name)
-    with_captions = choose("--captions", captions, ("none", "stored")) == "stored"
-    config = override(CATALOG[model].load().PRESETS[preset], **settings)
-    bf16 = runtime.uses_bf16
+    model, preset = choose("model", model, CATALOG), choose("preset", preset, PRESETS)
+    sources, name, runtime = checked_knowledge(model, knowledge), name and checked_name(name), runtime or Runtime()
+    config, bf16 = override(CATALOG[model].load().PRESETS[preset], **settings), runtime.uses_bf16
+    _check_combination(model, sources, config)
+    inputs = {"parent": workspace.require("run", workspace.pick("run", init_from))} if init_from else {}
+    if exclude_images_of:
+        inputs["excluded"] = Dataset.open(workspace, exclude_images_of).artifact
+    if (word_vectors := word_vectors or (GLOVE if preset == "paper" else "none")) != "none":
+        inputs["word_vectors"] = import_word_vectors(workspace, word_vectors)
     opened = prerequisites.training_dataset(workspace, dataset)
-    inputs = _inputs(workspace, opened, sources, with_captions, runtime)
+    inputs |= _data_and_knowledge(workspace, opened, sources, config, runtime)
 
     from vqa_models.run import RunSpec
     from vqa_models.training import train_run
 
-    spec = RunSpec(model, config, inputs, bf16)
-    name = _free_name(workspace, name, "-".join([model, *(sources or ["none"])]), spec.recipe, replace)
+    spec, split = RunSpec(model, config, inputs, bf16), "test" if "test" in opened.splits else "held-out"
+    if not skip_seen:
+        refuse_seen(
+            opened.examples(split), {e.image for e in spec.all_trained_on()} | seen_images(inputs.values()), split
+        )
+    name = _free_name(workspace, name, _usual_name(model, sources, config), spec.recipe, replace)
     log.info("Run %s uses %s", name, ", ".join(artifact.id for artifact in inputs.values()))
-    run = workspace.publish(spec.recipe, lambda stage: train_run(stage, spec, opened, runtime))
-    workspace.point("run", name, run)
-    return evaluate(workspace, name, "test" if "test" in opened.splits else "held-out", runtime)
+    workspace.point("run", name, workspace.publish(spec.recipe, lambda stage: train_run(stage, spec, runtime)))
+    return evaluate(workspace, name, split, runtime, skip_seen)
 
 
-def evaluate(
-    workspace: Workspace, run: str | None = None, split: str = "test", runtime: Runtime | None = None
+def grid(
+    workspace: Workspace, models: Sequence[str], knowledge: Sequence[str], seeds: Sequence[int] = (0,), **options: Any
 ) -> dict[str, Any]:
-    """Answer every question of a split, write them in the official format, and score them if it has answers."""
-    name = workspace.pick("run", run)
-    artifact = workspace.require("run", name)
-    dataset = Dataset(f"of {name}", artifact.input("dataset"))
-    examples = dataset.examples(split)
+    """Train each model with each knowledge that it can use and each seed, skipping finished runs, and compare them.
 
-    def build(stage: Stage) -> dict[str, Any]:
-        from vqa_models.answerer import RunAnswerer
-
-        replies = RunAnswerer(artifact, runtime).answer(examples, top=1)
-        answers = {example.id: reply.answers[0].label for example, reply in zip(examples, replies, strict=True)}
-        write_predictions(stage.out / PREDICTIONS_FILE, answers)
-        if not any(example.answers for example in examples):
-            return {}
-        return accuracy_report({str(key): answer for key, answer in answers.items()}, examples, dataset.categories)
-
-    evaluation = workspace.publish(Recipe("evaluation", 1, {"split": split}, {"run": artifact}), build)
-    return {
-        "run": name,
-        "model": artifact.settings["model"],
-        "knowledge": artifact.settings["knowledge"],
-        "split": split,
-        **evaluation.metrics,
-        "training": artifact.metrics,
-        "predictions": str((evaluation.path / PREDICTIONS_FILE).resolve()),
-    }
+    `options` go to `vqa_train`.
+    """
+    models = [choose("model", model, CATALOG) for model in models]
+    wanted = [(model, checked_knowledge(None, each)) for model, each in product(models, knowledge)]
+    pairs = [(model, sources) for model, sources in wanted if set(sources) <= set(CATALOG[model].knowledge)]
+    if not pairs:
+        checked_knowledge(*wanted[0])
+    runs = [vqa_train(workspace, *pair, seed=seed, **options)["run"] for pair, seed in product(pairs, seeds)]
+    skipped = [f"{model} with {','.join(sources)}" for model, sources in wanted if (model, sources) not in pairs]
+    return compare(workspace, runs) | {"skipped": skipped}
 
 
-def _inputs(
-    workspace: Workspace, dataset: Dataset, knowledge: tuple[str, ...], captions: bool, runtime: Runtime
+def _check_combination(model: str, knowledge: tuple[str, ...], config: ClassifierConfig) -> None:
+    if config.control == "shuffled" and not knowledge:
+        raise BadInput("--control shuffled scrambles the knowledge, and there is none. Add --knowledge.")
+    if config.random_table and "kge" in knowledge:
+        raise BadInput("random_table takes the place of the graph's vectors. Leave kge out of --knowledge.")
+    if config.captions != "none" and not CATALOG[model].load().SEES_IMAGE:
+        raise BadInput(f"{model} sees nothing of the image. Leave out --captions.")
+    if config.captions == "labels" and config.caption_count is None:
+        raise BadInput(f"{model} reads the labels already. Leave out --captions labels.")
+
+
+def _data_and_knowledge(
+    workspace: Workspace, dataset: Dataset, knowledge: tuple[str, ...], config: ClassifierConfig, runtime: Runtime
 ) -> dict[str, Artifact]:
     inputs = {"dataset": dataset.artifact}
-    if captions:
-        store = FeatureStore.open(workspace, dataset.name, "captions")
-        store.require(example.image for example in dataset.all_examples())
+    if config.captions == "stored":
+        try:
+            store = FeatureStore.open(workspace, dataset.name, "captions")
+            store.require(example.image for example in dataset.all_examples())
+        except (BadInput, MissingArtifact) as error:
+            other_way = "\nOr add --captions labels, to read the labels as a caption." * bool(config.caption_count)
+            raise type(error)(f"{error}{other_way}") from None
         inputs["captions"] = store.artifact
     if "kge" in knowledge:
         inputs["embeddings"] = prerequisites.embeddings(workspace, runtime)
@@ -115,6 +125,11 @@ def _inputs(
                 f"The {' and '.join(changed)} changed after ArticleNet was trained. Run: kbtools train-articlenet"
             )
     return inputs
+
+
+def _usual_name(model: str, knowledge: tuple[str, ...], config: ClassifierConfig) -> str:
+    marks = ["shuffled"] * (config.control == "shuffled") + [f"seed{config.seed}"] * bool(config.seed)
+    return "-".join([model, *(knowledge or ["none"]), *marks])
 
 
 def _free_name(workspace: Workspace, asked: str | None, usual: str, recipe: Recipe, replace: bool) -> str:

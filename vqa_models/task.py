@@ -67,8 +67,7 @@ class VqaTask(Task):
         config, rate = self.config, self.config.learning_rate
         if config.optimizer == "adamax":
             return [torch.optim.Adamax(self.parameters(), rate, config.betas, foreach=True)]
-        word_rate = rate if config.word_learning_rate is None else config.word_learning_rate
-        return [adamw(self, rate, config.weight_decay, word_rate, config.betas)]
+        return [adamw(self, rate, config.weight_decay, config.betas)]
 
     def evaluate(self, runtime: Runtime) -> dict[str, float]:
         credits = [

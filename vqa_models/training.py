@@ -1,13 +1,10 @@
 """Train a classifier."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from articlenet.memories import MemoryBank
-from kbtools.datasets.dataset import Dataset
 from kbtools.evaluation.accuracy import percentage
 from kbtools.evaluation.answers import AnswerVocabulary
 from kbtools.layers.vocabulary import Vocabulary
@@ -18,27 +15,23 @@ from kbtools.training.runtime import Runtime
 from kbtools.training.weights import save_weights
 from kbtools.workspace.workspace import Stage
 from vqa_models.batch import Targets
-from vqa_models.encoding import Encoder
-from vqa_models.run import IMAGES_FILE, RunSpec, write_vocabularies
+from vqa_models.fine_tuning import start_from_run
+from vqa_models.leaks import record_images
+from vqa_models.run import RunParts, RunSpec, write_vocabularies
 from vqa_models.task import VqaTask
 
 
-def train_run(stage: Stage, spec: RunSpec, dataset: Dataset, runtime: Runtime) -> dict[str, Any]:
+def train_run(stage: Stage, spec: RunSpec, runtime: Runtime) -> dict[str, Any]:
     """The test split is never opened here."""
-    trained_on, held_out = dataset.fit_and_held_out()
+    trained_on, held_out = spec.fit_and_held_out
     fitted, metrics = _train(stage.out, stage.work / "main", spec, trained_on, held_out, spec.config.epochs, runtime)
     if spec.config.refit:
         log.info("Training again on all training images, for %d epochs", fitted.epoch)
         _train(stage.out, stage.work / "refit", spec, trained_on + held_out, [], fitted.epoch, runtime)
     fitted.write_log(stage.out)
-    images = sorted({example.image for example in trained_on + held_out})
-    (stage.out / IMAGES_FILE).write_text(json.dumps(images), encoding="utf-8")
+    record_images(stage.out, spec.all_trained_on(), spec.inputs.values())
     accuracy = round(fitted.metrics["held_out_accuracy"], 2)
-    return metrics | {
-        "held_out_accuracy": accuracy,
-        "best_epoch": fitted.epoch,
-        "seconds": round(fitted.seconds, 1),
-    }
+    return metrics | {"held_out_accuracy": accuracy, "best_epoch": fitted.epoch, "seconds": round(fitted.seconds, 1)}
 
 
 def _train(
@@ -50,31 +43,21 @@ def _train(
     epochs: int,
     runtime: Runtime,
 ) -> tuple[Fitted, dict[str, Any]]:
-    examples, store = trained_on + held_out, spec.features
-    questions, images = (
-        [example.question for example in examples],
-        [spec.image(example.image) for example in examples],
-    )
-    bank = MemoryBank(spec.inputs["articlenet"], runtime) if "articlenet" in spec.inputs else None
-    answers = AnswerVocabulary.commonest(trained_on, spec.config.answers)
-    encoder, vocabulary, lexicon = Encoder(spec.config, answers), Vocabulary(), spec.lexicon()
-    arrays = encoder.encode(
-        questions, images, vocabulary, store, bank.for_questions(questions, images, True) if bank else None
-    )
-    targets = Targets(*answers.targets(examples))
+    examples, answers = trained_on + held_out, AnswerVocabulary.commonest(trained_on, spec.config.answers)
+    parts, vocabulary = RunParts(spec, answers, runtime), Vocabulary()
+    arrays, _ = parts.encode([e.question for e in examples], [spec.image(e.image) for e in examples], vocabulary, True)
+    targets, checked = Targets(*answers.targets(examples)), np.arange(len(trained_on), len(examples))
 
     seed_torch(spec.config.seed)
-    model = spec.new_model(encoder, vocabulary, lexicon.width, bank.width if bank else 0)
-    vectors, coverage = lexicon.vectors(vocabulary.words())
-    for table in model.word_tables():
-        table.start_from(vectors)
-    checked = np.arange(len(trained_on), len(examples))
-    metrics: dict[str, Any] = {"answers": len(answers.labels)}
+    model = parts.new_model(vocabulary)
+    metrics: dict[str, Any] = {"questions": len(trained_on), "answers": len(answers.labels)}
+    if coverage := parts.word_sources.start(model, vocabulary.words()):
+        log.info("Words with vectors: %s", ", ".join(f"{key} {value}" for key, value in coverage.items()))
+        metrics["coverage"] = coverage
+    if "parent" in spec.inputs:
+        metrics["inherited"] = start_from_run(model, vocabulary.words(), answers, spec.inputs["parent"])
     if held_out:
         metrics["held_out_ceiling"] = percentage(targets.credits[checked].max(1).tolist())
-    if lexicon.space:
-        log.info("The graph gives vectors to %.1f%% of the %d words", coverage["linked"], coverage["words"])
-        metrics["coverage"] = coverage
 
     task = VqaTask(model, spec.config, arrays, targets, checked)
     fitted = fit(task, task.batches(np.arange(len(trained_on))), task.schedule(epochs), runtime, work, spec.model)

@@ -32,6 +32,12 @@ class Dataset:
         name = workspace.pick("dataset", name)
         return cls(name, workspace.require("dataset", name))
 
+    @classmethod
+    def of(cls, artifact: Artifact) -> "Dataset":
+        """The dataset that a run or a retrieval was made from, whatever it is called now."""
+        dataset = artifact.input("dataset")
+        return cls(dataset.id, dataset)
+
     def examples(self, split: str) -> list[Example]:
         """A stored split, or "held-out": the part of the training split that no model is fitted to."""
         split = choose("split", split, [*self.splits, *["held-out"] * ("train" in self.splits)])

@@ -11,6 +11,7 @@ import sqlalchemy as sql
 from indexes.vectors import unit
 from kbtools.conceptnet.graph import CONCEPTS, EDGES, Concept, Graph
 from kbtools.embeddings.space import ConceptSpace
+from kbtools.embeddings.stored_words import StoredWords
 from kbtools.sql import KEYS, rows_for
 from kbtools.text import infinitives, singulars
 from kbtools.workspace.artifact import Artifact
@@ -20,32 +21,61 @@ WAYS = ("exact", "inflection", "compound", "unknown")
 
 
 class Lexicon:
-    """Unit vectors for any words: from graph embeddings if given, and otherwise random.
+    """Unit vectors for any words: graph embeddings, word vectors, the two joined, or else random ones.
 
     A word's vector depends only on the word, so one first met in a user's question gets the vector
-    that it would have had in training.
+    that it would have had in training. `shuffled` permutes the graph's vectors among its concepts.
     """
 
-    def __init__(self, embeddings: Artifact | None, width: int, seed: int = 0) -> None:
+    def __init__(
+        self,
+        embeddings: Artifact | None,
+        width: int,
+        seed: int = 0,
+        word_vectors: Artifact | None = None,
+        shuffled: bool = False,
+    ) -> None:
         self.space = ConceptSpace(embeddings) if embeddings else None
-        self.width = self.space.vectors.shape[1] if self.space else width
+        self.stored = StoredWords(word_vectors) if word_vectors else None
+        self.width = sum(source.vectors.shape[1] for source in (self.space, self.stored) if source) or width
         self.seed = seed
+        self.rows = (
+            np.random.default_rng(seed).permutation(len(self.space.vectors)) if self.space and shuffled else None
+        )
 
     def vectors(self, words: Sequence[str]) -> tuple[np.ndarray, dict[str, Any]]:
-        """[words, width], and how many words were linked to the graph in each way."""
-        links = link_words(self.space.graph, words) if self.space else {}
-        vectors = np.empty((len(words), self.width), np.float32)
+        """[words, width], and how many of the words each source had."""
+        parts, coverage = [], {}
+        if self.space:
+            links = link_words(self.space.graph, words)
+            found = {word: self._mean_of(self.space, concepts) for word, (_, concepts) in links.items()}
+            parts.append(self._or_random(words, found, self.space.vectors.shape[1]))
+            ways = Counter(links[word][0] if word in links else "unknown" for word in words)
+            coverage = {"words": len(words), "linked": _share(found, words), **{way: ways[way] for way in WAYS}}
+        if self.stored:
+            found = {word: self.stored.vectors[self.stored.rows[word]] for word in words if word in self.stored.rows}
+            parts.append(self._or_random(words, found, self.stored.vectors.shape[1]))
+            coverage["in_word_vectors"] = _share(found, words)
+        return unit(np.concatenate(parts, axis=1)) if parts else self._or_random(words, {}, self.width), coverage
+
+    def _mean_of(self, space: ConceptSpace, concepts: list[Concept]) -> np.ndarray:
+        ids = [concept.id for concept in concepts]
+        # A well-connected concept has the better vector: "dog" says more of dogs than "dogs" does.
+        trust = np.sqrt([concept.degree for concept in concepts])
+        return trust @ unit(space.vectors[ids if self.rows is None else self.rows[ids]])
+
+    def _or_random(self, words: Sequence[str], found: dict[str, np.ndarray], width: int) -> np.ndarray:
+        vectors = np.empty((len(words), width), np.float32)
         for row, word in enumerate(words):
-            if self.space and word in links:
-                concepts = links[word][1]
-                # A well-connected concept has the better vector: "dog" says more of dogs than "dogs" does.
-                trust = np.sqrt([concept.degree for concept in concepts])
-                vectors[row] = trust @ unit(self.space.vectors[[concept.id for concept in concepts]])
+            if word in found:
+                vectors[row] = found[word]
             else:
-                vectors[row] = np.random.default_rng([self.seed, zlib.crc32(word.encode())]).normal(size=self.width)
-        ways = Counter(links[word][0] if word in links else "unknown" for word in words)
-        linked = round(100 * (1 - ways["unknown"] / max(1, len(words))), 2)
-        return unit(vectors), {"words": len(words), "linked": linked, **{way: ways[way] for way in WAYS}}
+                vectors[row] = np.random.default_rng([self.seed, zlib.crc32(word.encode())]).normal(size=width)
+        return unit(vectors)
+
+
+def _share(found: dict[str, np.ndarray], words: Sequence[str]) -> float:
+    return round(100 * len(found) / max(1, len(words)), 2)
 
 
 def link_words(graph: Graph, words: Sequence[str]) -> dict[str, tuple[str, list[Concept]]]:

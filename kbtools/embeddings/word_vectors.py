@@ -22,8 +22,8 @@ def check_word_vectors(path: Path) -> None:
         next(_text_rows(path))
 
 
-def read_word_vectors(path: Path, wanted: Collection[str], language: str = "en") -> dict[str, np.ndarray]:
-    """The vectors of the wanted terms. Of several spellings of one term, the file's first is used."""
+def read_word_vectors(path: Path, wanted: Collection[str] | None = None, language: str = "en") -> dict[str, np.ndarray]:
+    """The vectors of the wanted terms, or of all. Of several spellings of one term, the file's first is used."""
     from gensim.models import KeyedVectors
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -34,7 +34,7 @@ def read_word_vectors(path: Path, wanted: Collection[str], language: str = "en")
             source, seen = Path(scratch) / "wanted.txt", set()
             with source.open("w", encoding="utf-8", newline="\n") as file:
                 for word, numbers in _text_rows(path):
-                    if (term := to_term(word, language)) in wanted and term not in seen:
+                    if (term := to_term(word, language)) and (wanted is None or term in wanted) and term not in seen:
                         seen.add(term)
                         file.write(f"{term} {numbers}\n")
             if not seen:
@@ -47,7 +47,7 @@ def read_word_vectors(path: Path, wanted: Collection[str], language: str = "en")
     if not np.isfinite(vectors.vectors).all():
         raise BadInput(f"{path} holds values that are not finite numbers. Delete those lines.")
     terms = {to_term(word, language): word for word in reversed(vectors.index_to_key) if word}
-    return {term: vectors[word] for term, word in terms.items() if term in wanted}
+    return {term: vectors[word] for term, word in terms.items() if wanted is None or term in wanted}
 
 
 def phrase_vectors(path: Path, terms: Sequence[str], language: str = "en") -> tuple[np.ndarray, np.ndarray]:

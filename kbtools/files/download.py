@@ -27,6 +27,8 @@ DEFAULT_ADDRESSES = {
     "#sha256=accd65fe94038584295574ddc26e1500c1919c8c4532bf771811cafd0948af7e",
     "KBTOOLS_SIMPLE_WIKIPEDIA_URL": "https://dumps.wikimedia.org/simplewiki/latest/"
     "simplewiki-latest-pages-articles.xml.bz2",
+    "KBTOOLS_GLOVE_URL": "https://github.com/RaRe-Technologies/gensim-data/releases/download/"
+    "glove-wiki-gigaword-300/glove-wiki-gigaword-300.gz",
     "KBTOOLS_OKVQA_URL": "https://okvqa.allenai.org/static/data",
     "KBTOOLS_COCO_URL": "http://images.cocodataset.org",
     "KBTOOLS_WIKIPEDIA_API_URL": "https://en.wikipedia.org/w/api.php",

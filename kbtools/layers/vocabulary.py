@@ -24,7 +24,7 @@ class Vocabulary:
         """A word's id without adding it: the padding id if it is new."""
         return self._ids.get(word, PADDING)
 
-    def padded(self, texts: Iterable[Sequence[str]], limit: int) -> np.ndarray:
+    def padded(self, texts: Iterable[Sequence[str]], limit: int | None) -> np.ndarray:
         """[texts, longest] ids, each text cut to `limit` words."""
         return pad_rows([self.ids(text[:limit]) for text in texts])
 

@@ -15,10 +15,10 @@ class WordTable(Lookup):
 
     others: Tensor
 
-    def __init__(self, words: int, width: int) -> None:
-        """`words` counts the padding id."""
+    def __init__(self, words: int, width: int, view: str = "main") -> None:
+        """`words` counts the padding id. Tables of one `view` start from the same vectors."""
         super().__init__()
-        self.width = width
+        self.width, self.view = width, view
         self.weight = nn.Parameter(torch.randn(words, width) * WORD_SCALE)
         self.register_buffer("others", torch.zeros(0, width), persistent=False)
 

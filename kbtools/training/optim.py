@@ -91,7 +91,6 @@ def adamw(
     model: nn.Module,
     lr: float,
     weight_decay: float,
-    lookup_lr: float,
     betas: tuple[float, float] = (0.9, 0.999),
 ) -> torch.optim.AdamW:
     """Only matrices decay. Lookups do not, so a word that training never met keeps its vector."""
@@ -100,6 +99,6 @@ def adamw(
     groups = [
         {"params": [each for each in rest if each.ndim > 1], "weight_decay": weight_decay},
         {"params": [each for each in rest if each.ndim <= 1], "weight_decay": 0.0},
-        {"params": lookups, "weight_decay": 0.0, "lr": lookup_lr},
+        {"params": lookups, "weight_decay": 0.0},
     ]
     return torch.optim.AdamW(groups, lr, betas, fused=True)

@@ -163,6 +163,7 @@ def _good_copies(files: list[Path], wanted: set[str] | None, failed: dict[str, s
             seen.add(entry.image)
             failed.pop(entry.image, None)
             yield entry
+    if not seen and failed:
+        raise BadInput(f"{next(iter(failed.values()))}. No image could be read; expected {FORMATS}.")
     if not seen:
-        cause = next(iter(failed.values()), f"{files[0]} has none of the dataset's images")
-        raise BadInput(f"{cause}. No image was read; expected {FORMATS}.")
+        raise BadInput(f"{files[0]} has none of the dataset's images. Check its ids, or name another --dataset.")

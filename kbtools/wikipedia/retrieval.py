@@ -11,7 +11,7 @@ from kbtools.text import content_words, stem, words
 from kbtools.wikipedia.corpus import Corpus
 from kbtools.wikipedia.queries import Query
 
-LABEL_WEIGHT = 0.3
+LABEL_WEIGHT = 0.5
 SENTENCES_PER_ARTICLE = 5
 FUSION_OFFSET = 20
 

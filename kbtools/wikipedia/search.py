@@ -52,11 +52,14 @@ class SentenceSearch:
 
 def retrieval_source(workspace: Workspace, retriever: str) -> Artifact:
     """The artifact that a retriever searches."""
-    needs_dense = choose("retriever", retriever, RETRIEVERS) in ("dense", "fusion")
-    corpus = workspace.require("wikipedia")
-    if not needs_dense:
-        return corpus
-    dense = workspace.lookup("dense")
-    if dense is None or dense.input("corpus").id != corpus.id:
-        raise MissingArtifact("This corpus has no dense index. Run kbtools build-wikipedia again with --dense.")
-    return dense
+    if choose("retriever", retriever, RETRIEVERS) not in ("dense", "fusion"):
+        return workspace.require("wikipedia")
+    if dense := dense_index(workspace):
+        return dense
+    raise MissingArtifact("This corpus has no dense index. Run kbtools build-wikipedia again with --dense.")
+
+
+def dense_index(workspace: Workspace) -> Artifact | None:
+    """The current corpus's, if it has been built."""
+    corpus, dense = workspace.require("wikipedia"), workspace.lookup("dense")
+    return dense if dense and dense.input("corpus").id == corpus.id else None

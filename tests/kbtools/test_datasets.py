@@ -157,6 +157,6 @@ def test_all_missing_images_are_listed_before_training(cli, official, write):
     cli("import-dataset", "okvqa", official)
     assert "import-features" in cli.error("vqa-train")
     others = write("o.jsonl", '{"image_id": 5, "labels": []}')
-    assert "none of okvqa's images" in cli.error("import-features", others, "--dataset", "okvqa")
+    assert "none of the dataset's images" in cli.error("import-features", others, "--dataset", "okvqa")
     assert cli("import-features", write("o.jsonl", '{"image_id": 10, "labels": ["a"]}'))["missing"] == 3
     assert "20, 30, 40" in cli.error("vqa-train")

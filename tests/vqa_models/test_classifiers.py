@@ -16,13 +16,14 @@ from vqa_models.task import answer_loss
 
 WORDS, ANSWERS, SIZE, PIXELS, MEMORY = 40, 12, 6, 5, 7
 every_model = pytest.mark.parametrize("name", CATALOG)
+ABLATIONS = [("mcan-kc", {"captions": "none"}), *(("ccan", {"ablation": number}) for number in range(1, 5))]
 
 
 def new_model(name, preset="small", seed=0, **changes):
     torch.manual_seed(seed)
     model_class = CATALOG[name].load()
     memory = MEMORY * ("articlenet" in CATALOG[name].knowledge)
-    shapes = Shapes(WORDS, 16, PIXELS, memory, np.arange(1, ANSWERS + 1)[:, None])
+    shapes = Shapes(WORDS, 16, 8, PIXELS, memory, np.arange(1, ANSWERS + 1)[:, None])
     return model_class(replace(model_class.PRESETS[preset], **changes), shapes)
 
 
@@ -37,6 +38,7 @@ def batch():
     corners = torch.rand(SIZE, 12, 2) / 2
     return {
         "tokens": torch.randint(1, WORDS, (SIZE, 5)) * real([5, 3, 1, 0, 4, 2], 5),
+        "caption_tokens": torch.randint(1, WORDS, (SIZE, 4)) * real([4, 4, 0, 1, 2, 3], 4),
         "region_mask": real([12, 0, 3, 1, 7, 11], 12),
         "region_words": torch.randint(0, WORDS, (SIZE, 12, 2)),
         "boxes": torch.cat([corners, corners + torch.rand(SIZE, 12, 2) / 2], -1),
@@ -56,15 +58,15 @@ def padded_with_noise(batch):
     def longer(name, values):
         if name in ("classes", "credits", "votes"):
             return values
-        is_padding = values.dtype == torch.bool or name in ("tokens", "mention_kinds")
+        is_padding = values.dtype == torch.bool or name in ("tokens", "caption_tokens", "mention_kinds")
         return torch.cat([values, torch.zeros_like(values) if is_padding else values.flip(0)], 1)
 
     return {name: longer(name, values) for name, values in batch.items()}
 
 
-@every_model
-def test_padding_and_batch_mates_do_not_change_the_logits(name, batch):
-    model = new_model(name).eval()
+@pytest.mark.parametrize(("name", "changes"), [*((name, {}) for name in CATALOG), *ABLATIONS])
+def test_padding_and_batch_mates_do_not_change_the_logits(name, changes, batch):
+    model = new_model(name, **changes).eval()
     logits = model(batch).logits
     assert logits.isfinite().all()
     assert_close(model(padded_with_noise(batch)).logits, logits, atol=1e-4, rtol=1e-4)

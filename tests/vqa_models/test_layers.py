@@ -4,8 +4,10 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from kbtools.layers.attention import Attention, BlockSizes
 from kbtools.layers.counting import Counter
 from vqa_models.architectures.ban import BilinearAttention
+from vqa_models.architectures.ccan import CcanConfig, RegionHead, soft_threshold
 from vqa_models.architectures.mutan import TuckerFusion
 from vqa_models.memory import MemoryNetwork
 
@@ -38,6 +40,30 @@ def test_tucker_fusion():
         for r in ranks
     )
     assert_same(layer, layer(first, second), plain)
+
+
+def test_co_attention():
+    layer, x, y = Attention(BlockSizes(8, 2, 16, 0.1, 0.1)).eval(), torch.randn(1, 3, 8), torch.randn(1, 5, 8)
+    keys, values = layer.keys_and_values(y[0, :4]).chunk(2, -1)
+    heads = [(layer.queries(x[0])[:, h] @ keys[:, h].T / 2).softmax(1) @ values[:, h] for h in (slice(4), slice(4, 8))]
+    plain = layer.norm(x + layer.output(torch.cat(heads, 1)))
+    assert_same(layer, layer(x, y, torch.arange(5)[None] < 4), plain)
+
+
+def test_the_soft_threshold():
+    inputs = torch.nn.ParameterList([torch.randn(4, 9), torch.rand(4, 1)])
+    values, threshold = inputs
+    assert_same(inputs, soft_threshold(values, threshold), values.sign() * (values.abs() - threshold).clamp(min=0))
+
+
+def test_ccans_region_head():
+    layer, regions, question = (
+        RegionHead(CcanConfig(lstm_width=4, width=6), 5).eval(),
+        torch.randn(2, 7, 5),
+        torch.randn(2, 4),
+    )
+    plain = layer.score(layer.regions(regions) * layer.question(question)[:, None])[..., 0].softmax(1)
+    assert_same(layer, layer(regions, torch.ones(2, 7, dtype=bool), question), plain)
 
 
 def test_the_memory_network_and_an_empty_memory():

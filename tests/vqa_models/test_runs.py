@@ -21,7 +21,17 @@ def test_the_demo_answers_with_evidence_and_leaves_the_workspace_alone(demo_resu
 
 
 @pytest.mark.parametrize(
-    ("model", "knowledge"), [("ban", "none"), ("mutan", "kge"), ("mutan", "ArticleNet, kge"), ("ban", "articlenet")]
+    ("model", "knowledge"),
+    [
+        ("ban", "none"),
+        ("mutan", "kge"),
+        ("mutan", "ArticleNet, kge"),
+        ("ban", "articlenet"),
+        ("q-only", "kge"),
+        ("mlp", "articlenet"),
+        ("mcan", "kge"),
+        ("ccan", "kge,articlenet"),
+    ],
 )
 def test_score_and_ask_agree_with_what_training_reported(cli, trained, model, knowledge):
     result = cli("vqa-train", "--model", model, "--knowledge", knowledge, "--epochs", 2)
@@ -76,6 +86,11 @@ def test_a_split_without_answers_gives_only_predictions(cli, trained, write):
     [
         (("vqa-train", "--knowledge", "kge,wiki"), "Choose from: none, kge, articlenet"),
         (("vqa-train", "--knowledge", "none,kge"), "cannot be combined"),
+        (("vqa-train", "--model", "q-only", "--knowledge", "articlenet"), "q-only cannot use articlenet"),
+        (("vqa-train", "--control", "shuffled"), "Add --knowledge"),
+        (("vqa-train", "--set", "widht=3"), "Unknown setting 'widht'"),
+        (("vqa-train", "--set", "width=wide"), "wrong type"),
+        (("vqa-train", "--train-fraction", 2), "at most 1"),
         (("vqa-train", "--model", "gpt"), "Choose from: "),
         (("vqa-train", "--precision", "fp8"), "Choose from: auto, bf16, fp32"),
         (("train-articlenet", "--epochs", 0), "--epochs must be at least 1"),

@@ -15,7 +15,6 @@ from kbtools.training.task import Batch
 from vqa_models.answer_head import AnswerHead
 from vqa_models.classifier import Classifier, Output, Shapes
 from vqa_models.config import ClassifierConfig
-from vqa_models.memory import MemoryNetwork
 
 
 @dataclass(frozen=True)
@@ -89,27 +88,21 @@ class Ban(Classifier):
             frozen_words=True,
             dropout=0.2,
             word_dropout=0.0,
-            region_dropout=0.0,
-            memory_dropout=0.0,
             answers=2000,
             tokens=14,
             regions=100,
-            word_width=300,
-            read_answers=False,
             loss="bce",
             optimizer="adamax",
             learning_rate=1e-3,
-            weight_decay=0.0,
             rate_steps=((0, 0.5), (1, 1.0), (2, 1.5), (3, 2.0), (150, 0.5), (180, 0.125)),
             clip=0.25,
             batch_size=256,
             epochs=200,
-            patience=None,
-        ),
+        ).as_published(),
     }
 
     def __init__(self, config: BanConfig, shapes: Shapes) -> None:
-        super().__init__(config, shapes)
+        super().__init__(config, shapes, memory_key_width=config.width)
         width, regions = config.width, shapes.region_width
         self.frozen_words = (
             WordTable(shapes.words, shapes.word_width).requires_grad_(False) if config.frozen_words else None
@@ -121,12 +114,7 @@ class Ban(Classifier):
         )
         self.counter = Counter()
         self.glimpses = nn.ModuleList(Glimpse(regions, width, config.dropout) for _ in range(config.glimpses))
-        self.memory = (
-            MemoryNetwork(width, shapes.memory_width, config.memory_width, config.memory_dropout)
-            if shapes.memory_width
-            else None
-        )
-        joint = width + (config.memory_width if self.memory else 0)
+        joint = width + self.recalled_width
         self.hidden = nn.Sequential(_projection(joint, 2 * width, 0.0), Dropout(config.classifier_dropout))
         self.head = AnswerHead(2 * width, shapes, config.read_answers)
 
@@ -141,10 +129,7 @@ class Ban(Classifier):
         counts = self._counts(logits.masked_fill(~pairs, -1e4).amax(3), batch)
         for glimpse, its_attention, count in zip(self.glimpses, attention.unbind(1), counts, strict=True):
             words = words + glimpse(regions, words, its_attention, count)[:, None]
-        joint, read = masked_mean(words, word_mask), None
-        if self.memory:
-            recalled, read = self.memory(last_real(question, word_mask), batch)
-            joint = torch.cat([joint, recalled], 1)
+        joint, read = self.with_memories(masked_mean(words, word_mask), last_real(question, word_mask), batch)
         looked = attention.mean(1)  # [B, R, T]
         return Output(self.head(self.hidden(joint), batch, self.words), looked.sum(2), read, looked.sum(1))
 

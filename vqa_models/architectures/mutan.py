@@ -12,7 +12,6 @@ from kbtools.training.task import Batch
 from vqa_models.answer_head import AnswerHead
 from vqa_models.classifier import Classifier, Output, Shapes
 from vqa_models.config import ClassifierConfig
-from vqa_models.memory import MemoryNetwork
 
 
 @dataclass(frozen=True)
@@ -61,25 +60,18 @@ class Mutan(Classifier):
             fusion_width=510,
             rank=5,
             word_dropout=0.25,
-            region_dropout=0.0,
-            memory_dropout=0.0,
             answers=2000,
             tokens=26,
             regions=100,
-            word_width=300,
-            read_answers=False,
             loss="sampled-ce",
             learning_rate=1e-4,
-            weight_decay=0.0,
-            rate_steps=((0, 1.0),),
             batch_size=128,
             epochs=500,
-            patience=None,
-        ),
+        ).as_published(),
     }
 
     def __init__(self, config: MutanConfig, shapes: Shapes) -> None:
-        super().__init__(config, shapes)
+        super().__init__(config, shapes, memory_key_width=config.projection_width)
         asked, seen, width, dropout = (
             config.question_width,
             shapes.region_width,
@@ -96,14 +88,9 @@ class Mutan(Classifier):
         self.attention = nn.Linear(config.attention_width, config.glimpses)
         self.glimpses = nn.ModuleList(_projection(seen, width, dropout) for _ in range(config.glimpses))
         self.question = _projection(asked, width, dropout)
-        self.memory = (
-            MemoryNetwork(width, shapes.memory_width, config.memory_width, config.memory_dropout)
-            if shapes.memory_width
-            else None
-        )
         if self.memory:
             self.memory_key = _projection(seen + asked, width, dropout)
-        joint = config.glimpses * width + (config.memory_width if self.memory else 0)
+        joint = config.glimpses * width + self.recalled_width
         self.fusion = TuckerFusion(joint, width, config.fusion_width, config.rank)
         self.head = AnswerHead(config.fusion_width, shapes, config.read_answers)
 
@@ -115,9 +102,7 @@ class Mutan(Classifier):
         parts = [
             project(glimpse) for project, glimpse in zip(self.glimpses, (attention @ regions).unbind(1), strict=True)
         ]
-        read = None
-        if self.memory:
-            recalled, read = self.memory(self.memory_key(torch.cat([masked_mean(regions, mask), question], 1)), batch)
-            parts.append(recalled)
-        hidden = self.dropout(self.fusion(torch.cat(parts, 1), self.question(question)))
+        key = self.memory_key(torch.cat([masked_mean(regions, mask), question], 1)) if self.memory else question
+        seen, read = self.with_memories(torch.cat(parts, 1), key, batch)
+        hidden = self.dropout(self.fusion(seen, self.question(question)))
         return Output(self.head(hidden, batch, self.words), attention.mean(1), read)

@@ -1,6 +1,6 @@
 // Text reaches the page only as text nodes, never as HTML.
 const byId = (id) => document.getElementById(id);
-const percent = (share) => `${Math.round(100 * share)}%`;
+const percent = (share) => (share === null ? "" : `${Math.round(100 * share)}%`);
 const MOST_BOXES = 8, MOST_OBJECTS = 12, MOST_SENTENCES = 5;
 let photo = null;
 
@@ -58,7 +58,7 @@ function drawBoxes(objects) {
     const box = element("span", "box", element("span", "", `${label} ${percent(weight)}`));
     const place = { left: x1 * across, top: y1 * down, width: (x2 - x1) * across, height: (y2 - y1) * down };
     for (const [side, share] of Object.entries(place)) box.style[side] = `${100 * share}%`;
-    box.style.opacity = 0.35 + 0.65 * weight / Math.max(...boxed.map((each) => each.weight));
+    box.style.opacity = weight === null ? 1 : 0.35 + 0.65 * weight / Math.max(...boxed.map((each) => each.weight));
     return box;
   }));
 }

@@ -1,0 +1,38 @@
+"""Word vectors kept in the workspace, so that a run can look up new words long after the file has gone."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kbtools.embeddings.word_vectors import read_word_vectors
+from kbtools.files.arrays import map_array, write_array
+from kbtools.files.download import address, local_copy
+from kbtools.files.streams import require_file
+from kbtools.workspace.artifact import Artifact, Recipe, Source
+from kbtools.workspace.workspace import Stage, Workspace
+
+GLOVE = "glove"
+WORDS_FILE, VECTORS_FILE = "words.json", "vectors.npy"
+
+
+def import_word_vectors(workspace: Workspace, source: str | Path) -> Artifact:
+    """`source` is a path, a URL, or "glove" for the 300-d GloVe 6B set that gensim distributes."""
+    location = address("KBTOOLS_GLOVE_URL") if source == GLOVE else source
+    path = require_file(local_copy(location, workspace.cache, "Name a file with --word-vectors, or none."))
+
+    def build(stage: Stage) -> dict[str, Any]:
+        vectors = read_word_vectors(path)
+        write_array(stage.out / VECTORS_FILE, np.stack(list(vectors.values())), np.float16)
+        (stage.out / WORDS_FILE).write_text(json.dumps(list(vectors)), encoding="utf-8")
+        return {"words": len(vectors)}
+
+    return workspace.publish(Recipe("word-vectors", 1, sources=[Source.of(path)]), build)
+
+
+class StoredWords:
+    def __init__(self, artifact: Artifact) -> None:
+        words = json.loads((artifact.path / WORDS_FILE).read_text(encoding="utf-8"))
+        self.rows = {word: row for row, word in enumerate(words)}
+        self.vectors = map_array(artifact.path / VECTORS_FILE)

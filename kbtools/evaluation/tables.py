@@ -1,0 +1,36 @@
+"""Tables of results as CSV, Markdown or LaTeX."""
+
+import csv
+import io
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tabulate import tabulate
+
+from kbtools.config import choose
+from kbtools.files.durable import replacing
+from kbtools.files.tables import as_text
+
+FORMATS = (".csv", ".md", ".tex")
+
+
+def format_table(rows: Sequence[Mapping[str, Any]], suffix: str) -> str:
+    """The first row's keys are the headings."""
+    headings = list(rows[0])
+    cells = [[row.get(heading) for heading in headings] for row in rows]
+    if choose("table format", suffix, FORMATS) == ".csv":
+        text = io.StringIO()
+        safe = ([as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in [headings, *cells])
+        csv.writer(text, lineterminator="\n").writerows(safe)
+        return text.getvalue()
+    if suffix.lower() == ".tex":
+        return tabulate(cells, headings, "latex_booktabs", floatfmt=".2f") + "\n"
+    return tabulate(cells, [re.sub(r"[|<*\[]", r"\\\g<0>", each) for each in headings], "pipe", floatfmt=".2f") + "\n"
+
+
+def write_table(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    text = format_table(rows, path.suffix)
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
