@@ -93,7 +93,8 @@ def show_comparison(result: Mapping[str, Any], as_json: bool) -> None:
 
 
 def show(result: Mapping[str, Any], as_json: bool) -> None:
-    typer.echo(json.dumps(result, indent=1) if as_json else "\n".join(render(result)))
+    text, encoding = json.dumps(result, indent=1) if as_json else "\n".join(render(result)), sys.stdout.encoding
+    typer.echo(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
 @app.command()

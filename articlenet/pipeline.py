@@ -45,7 +45,8 @@ def train_articlenet(
         return ArticleNetTraining(opened, retrieval, embeddings, config, runtime).build(stage)
 
     artifact = workspace.publish(
-        Recipe("articlenet", 1, asdict(config) | {"bf16": bf16}, {"retrieval": retrieval, "embeddings": embeddings}), build
+        Recipe("articlenet", 1, asdict(config) | {"bf16": bf16}, {"retrieval": retrieval, "embeddings": embeddings}),
+        build,
     )
     workspace.point("articlenet", opened.name, artifact)
     used = {

@@ -15,6 +15,8 @@ from kbtools.training.optim import adamw
 from kbtools.training.runtime import Runtime
 from kbtools.training.task import Batch, Optimizer, Task
 
+WORD_WEIGHT = 20  # few words are answers, so their mean loss is small beside the expectation's
+
 
 class ArticleNetTask(Task):
     """Adds the four heads' mean losses. `answer_words` are the ids of the training answers' words."""
@@ -38,7 +40,7 @@ class ArticleNetTask(Task):
             "article": bce(scores.articles, batch["article_labels"]),
         }
         if scores.expected is not None:
-            losses["word"] = losses["word"] * 20
+            losses["word"] = losses["word"] * WORD_WEIGHT
             # Every question teaches what its answer looks like, even one that retrieved none.
             logits = (scores.expected @ self.model.words(self.answer_words).T).float()
             chances = logits.log_softmax(1).gather(1, batch["answer_classes"])

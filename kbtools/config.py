@@ -36,6 +36,6 @@ def override(config: Config, **changes: Any) -> Config:
     known = asdict(config)
     changed = {choose("setting", key, known): value for key, value in changes.items() if value is not None}
     try:
-        return msgspec.convert(known | changed, type(config))
+        return msgspec.convert(known | changed, type(config), strict=False)
     except msgspec.ValidationError as error:
         raise BadInput(f"A setting has the wrong type: {error}. Correct its value.") from None

@@ -104,6 +104,6 @@ def _phrases(workspace: Workspace, word_list: str | Path | None, dataset: str | 
         # Test questions and answers play no part in choosing the graph.
         for example in opened.examples("train"):
             phrases += [*content_words(example.question), *example.answers, *example.raw_answers]
-        if features := workspace.lookup("features", opened.name):
-            phrases += FeatureStore(features).label_names
+        if features := FeatureStore.find(workspace, opened.name):
+            phrases += features.label_names
     return sorted(set(phrases))

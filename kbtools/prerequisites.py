@@ -26,8 +26,8 @@ def training_dataset(workspace: Workspace, name: str | None) -> Dataset:
 
 def features(workspace: Workspace, dataset: Dataset, runtime: Runtime) -> FeatureStore:
     """The slowest thing to prepare, so callers ask for it last."""
-    latest = workspace.lookup("features")
-    if not workspace.lookup("features", dataset.name) and not (latest and _has_some(FeatureStore(latest), dataset)):
+    store = FeatureStore.find(workspace, dataset.name)
+    if not workspace.lookup("features", dataset.name) and not (store and _has_some(store, dataset)):
         log.info("%s has no image features, so they will be extracted from its photos", dataset.name)
         extract_features(workspace, dataset=dataset.name, runtime=runtime)
     return _complete(FeatureStore.open(workspace, dataset.name), dataset)

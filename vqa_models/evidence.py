@@ -21,7 +21,7 @@ class EvidenceFinder:
     """`used` names the kinds of evidence that the model read. `related` were looked up after it answered."""
 
     def __init__(self, run: Artifact, encoder: Encoder, fallback_graph: Artifact | None = None) -> None:
-        graph, corpus = run.find("graph") or fallback_graph, run.find("wikipedia")
+        graph, corpus = _own(run, "embeddings", "graph") or fallback_graph, _own(run, "articlenet", "wikipedia")
         self.graph = Graph.of(graph) if graph else None
         self.corpus = Corpus(corpus) if corpus else None
         self.encoder, self.config = encoder, encoder.config
@@ -55,6 +55,11 @@ class EvidenceFinder:
         weights = [] if output.region_weights is None else output.region_weights.tolist()[: len(names)]
         described = zip_longest(weights, names, seen.boxes.tolist())
         return _heaviest_first([{"weight": weight, "label": name, "box": box} for weight, name, box in described])
+
+
+def _own(run: Artifact, role: str, kind: str) -> Artifact | None:
+    """Not that of a run that this one was fine-tuned from."""
+    return run.input(role).find(kind) if run.has_input(role) else None
 
 
 def _heaviest_first(items: list[dict[str, Any]]) -> list[dict[str, Any]]:

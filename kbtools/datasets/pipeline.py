@@ -39,11 +39,10 @@ def import_dataset(
         files = reader.find_files(Path(path)) if reader else {UNSPLIT: [require_file(path)]}
 
     def build(stage: Stage) -> dict[str, Any]:
-        found = (
-            {s: reader.read_split(each) for s, each in files.items()}
-            if reader
-            else table.read_questions(files[UNSPLIT][0])
-        )
+        if reader:
+            found = {split: reader.read_split(each) for split, each in files.items()}
+        else:
+            found = table.read_questions(files[UNSPLIT][0])
         splits, read_as = standard_splits(found)
         subsets = {s: reader.COCO_SUBSETS[read_as[s]] for s in splits if reader and read_as[s] in reader.COCO_SUBSETS}
         return _store(stage, splits, str(path)) | {"coco_subsets": subsets}

@@ -92,7 +92,7 @@ def _example(row: Row, identity: str) -> Example:
     return Example(
         number,
         image_key(row.text("image")),
-        row.text("question"),
+        " ".join(row.text("question").split()),
         tuple(map(str.lower, written)),
         written,
         category,

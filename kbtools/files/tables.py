@@ -38,8 +38,10 @@ class Row:
         if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
             spellings = f"{text.replace(',', '.')} or {text.replace(',', '')}"
             raise self.error(f"the {column} {text!r} could mean {spellings}. Write one of those.")
+        # With both marks, the last is the decimal one.
+        grouped = re.fullmatch(r"\d{1,3}([,.\s])\d{3}(?:\1\d{3})*(?!\1)[,.]\d+", text)
         try:
-            if math.isfinite(number := float(text.replace(",", "."))):
+            if math.isfinite(number := float((text.replace(grouped[1], "") if grouped else text).replace(",", "."))):
                 return number
         except ValueError:
             pass
@@ -57,16 +59,15 @@ def read_plain_table(path: Path, columns: Columns) -> Iterator[Row]:
     """Like `read_table`, for formats whose header is optional: without one, the columns are in order."""
     if rows := _under_header(path, columns, {}):
         return rows
-    start = [line for line in islice(_physical_lines(path), HEADER_SEARCH_LINES) if not line.startswith("#")]
-
-    def fitting_lines(separator: str) -> int:
-        return sum(len([*filter(str.strip, _split(line, separator))]) == len(columns) for line in start)
-
-    separator = max(SEPARATORS + " ", key=fitting_lines)
-    if not fitting_lines(separator):
-        raise BadInput(f"{path}, line 1: expected {len(columns)} columns. Write them as: {', '.join(columns)}.")
     lines = ("" if line.startswith("# ") else line for line in _physical_lines(path))
-    return _rows(path, lines, 0, separator, list(columns), {column: at for at, column in enumerate(columns)})
+    start = list(islice(lines, HEADER_SEARCH_LINES))
+    sizes = {mark: [len([*filter(str.strip, _split(line, mark))]) for line in start] for mark in SEPARATORS + " "}
+    separator = max(sizes, key=lambda mark: sizes[mark].count(len(columns)))
+    if len(columns) not in sizes[separator]:
+        raise BadInput(f"{path}, line 1: expected {len(columns)} columns. Write them as: {', '.join(columns)}.")
+    titles = next(at for at, size in enumerate(sizes[separator]) if size > 1)
+    places = {column: at for at, column in enumerate(columns)}
+    return _rows(path, chain(start[titles:], lines), titles, separator, list(columns), places)
 
 
 def as_text(cell: str) -> str:
@@ -132,7 +133,9 @@ def _rows(
     line = skipped + 1
     try:
         for raw in reader:
-            cells = [cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell.strip() for cell in raw]
+            cells = [
+                cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell.replace("\0", "").strip() for cell in raw
+            ]
             row = Row(path, line, {column: cells[at] for column, at in places.items() if at < len(cells)})
             if any(cells[width:]):
                 raise row.error(f"more than {width} cells. Put quotes around text that holds {separator!r}.")

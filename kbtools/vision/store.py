@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from kbtools.errors import BadInput
+from kbtools.errors import BadInput, MissingArtifact
 from kbtools.files.arrays import map_array, write_array
 from kbtools.vision.content import ImageContent
 from kbtools.workspace.artifact import Artifact
-from kbtools.workspace.workspace import Workspace
+from kbtools.workspace.workspace import CURRENT, ROLES, Workspace
 
 NAMES_FILE, VECTORS_FILE = "names.json", "vectors.f16"
 MISSING_LISTED = 50
@@ -67,8 +67,21 @@ class FeatureStore:
 
     @classmethod
     def open(cls, workspace: Workspace, dataset: str, role: str = "features") -> "FeatureStore":
+        if store := cls.find(workspace, dataset, role):
+            return store
+        raise MissingArtifact(f"The dataset {dataset} has no image {role}. Run: {ROLES[role]}")
+
+    @classmethod
+    def find(cls, workspace: Workspace, dataset: str, role: str = "features") -> "FeatureStore | None":
         """The features (or captions) stored for a dataset, or else the latest ones."""
-        return cls(workspace.lookup(role, dataset) or workspace.require(role))
+        if own := workspace.lookup(role, dataset):
+            return cls(own)
+        if not (latest := workspace.lookup(role)):
+            return None
+        store = cls(latest)
+        # COCO's ids mean the same everywhere, but another dataset's "1.jpg" is another photo.
+        is_anothers = any(workspace.lookup(role, name) == latest for name in workspace.names(role) if name != CURRENT)
+        return None if is_anothers and any("." in image for image in store.rows) else store
 
     def __contains__(self, image: str) -> bool:
         return image in self.rows

@@ -112,12 +112,10 @@ def _is_complete(query: dict[str, Any]) -> bool:
 
 
 def _seconds(retry_after: str) -> float:
+    if retry_after.isdecimal():
+        return float(retry_after)
     try:
-        return (
-            float(retry_after)
-            if retry_after.isdecimal()
-            else (parsedate_to_datetime(retry_after) - datetime.now(UTC)).total_seconds()
-        )
+        return (parsedate_to_datetime(retry_after) - datetime.now(UTC)).total_seconds()
     except (ValueError, TypeError):
         return 0
 

@@ -141,6 +141,14 @@ def test_a_tables_photos_are_found_by_name_and_others_are_skipped(cli, folder, w
     assert "lack 1 of the images needed: lost.jpg" in cli.error("vqa-train")
 
 
+def test_another_datasets_photos_of_the_same_names_are_not_used(cli, folder, write):
+    table = write("q.csv", "image,question,answers\n" + "".join(f"{n}.jpg,What?,a\n" for n in range(6)))
+    cli("import-dataset", "table", table, "--name", "first")
+    cli("extract-features", folder)
+    cli("import-dataset", "table", table, "--name", "second")
+    assert "second has no image features" in cli.error("vqa-train", "--dataset", "second")
+
+
 def test_a_few_photos_do_not_displace_a_datasets_full_features(cli, trained, folder):
     before = trained.require("features", "demo").id
     assert "dataset" not in cli("extract-features", folder)

@@ -1,0 +1,59 @@
+"""Tell the formats of imported features apart, and merge their files."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from kbtools.errors import BadInput
+from kbtools.files.streams import read_start, require_file
+from kbtools.progress import log
+from kbtools.vision.content import ImageContent
+from kbtools.vision.objects import read_objects
+from kbtools.vision.regions import Broken, Entry, read_hdf5, read_npz, read_tsv
+from kbtools.workspace.artifact import Source
+
+FORMATS = "an objects file, a bottom-up TSV, a folder of MCAN .npz files, or BAN's HDF5"
+
+
+def feature_sources(files: list[Path]) -> list[Source]:
+    ids = [path for file in files if (path := file.with_name(f"{file.stem}_imgid2idx.pkl")).is_file()]
+    return [Source.of(file) for file in files + ids]
+
+
+def feature_files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [require_file(path)]
+    if files := sorted(path.rglob("[!.]*.npz")):
+        return files
+    raise BadInput(f"{path} holds no .npz files. Expected {FORMATS}. For photos, run: kbtools extract-features")
+
+
+def _entries(path: Path) -> Iterator[Entry]:
+    if path.suffix == ".npz":
+        return read_npz(path)
+    start = read_start(path)
+    if start.startswith(b"\x89HDF"):
+        return read_hdf5(path)
+    if start.startswith(b"{"):
+        return read_objects(path)
+    if start.count(b"\t") >= 3:
+        return read_tsv(path)
+    raise BadInput(f"{path}, line 1: not a format that holds image features. Expected {FORMATS}.")
+
+
+def good_copies(files: list[Path], wanted: set[str] | None, failed: dict[str, str]) -> Iterator[ImageContent]:
+    """The first good entry for each image. Images with only broken ones end up in `failed`."""
+    seen: set[str] = set()
+    for entry in (entry for file in files for entry in _entries(file)):
+        if wanted is not None and entry.image not in wanted:
+            continue
+        if isinstance(entry, Broken):
+            log.warning("Skipping image %s: %s", entry.image, entry)
+            failed |= {} if entry.image in seen else {entry.image: str(entry)}
+        elif entry.image not in seen:
+            seen.add(entry.image)
+            failed.pop(entry.image, None)
+            yield entry
+    if not seen and failed:
+        raise BadInput(f"{next(iter(failed.values()))}. No image could be read; expected {FORMATS}.")
+    if not seen:
+        raise BadInput(f"{files[0]} has none of the dataset's images. Check its ids, or name another --dataset.")
