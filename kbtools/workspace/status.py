@@ -10,17 +10,7 @@ from kbtools.errors import KbtoolsError
 from kbtools.workspace.artifact import Artifact
 from kbtools.workspace.workspace import ROLES, STAGED_INPUTS, Workspace
 
-HEADLINES = (
-    "nodes",
-    "edges",
-    "dim",
-    "splits",
-    "images",
-    "articles",
-    "sentences",
-    "accuracy",
-    "held_out_accuracy",
-)
+HEADLINES = ("nodes", "edges", "splits", "images", "articles", "sentences", "accuracy", "held_out_accuracy")
 REPLACEABLE = ("graph", "embeddings", "dataset", "features", "captions", "wikipedia", "articlenet")
 
 
@@ -68,8 +58,9 @@ def prune(workspace: Workspace, delete: bool = False) -> dict[str, Any]:
 
 
 def _summary(artifacts: list[Artifact]) -> dict[str, Any]:
-    known = {key: value for artifact in artifacts for key, value in (artifact.settings | artifact.metrics).items()}
-    return {key: known[key] for key in HEADLINES if key in known}
+    known = {key: value for artifact in artifacts for key, value in artifact.metrics.items()}
+    settings = {key: each.settings[key] for each in artifacts for key in ("scorer", "dim") if key in each.settings}
+    return {key: known[key] for key in HEADLINES if key in known} | settings
 
 
 def _unfinished(workspace: Workspace) -> Iterator[Path]:

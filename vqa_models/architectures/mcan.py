@@ -16,7 +16,7 @@ from vqa_models.config import ClassifierConfig
 
 @dataclass(frozen=True)
 class McanConfig(ClassifierConfig):
-    epochs: int = 18
+    epochs: int = 14
     learning_rate: float = 1.5e-3
     width: int = 192
     heads: int = 4
