@@ -72,7 +72,7 @@ class PhotoReader:
         overlap = round(100 * sum(known) / max(1, len(known)), 1)
         note = (
             "The run was trained on imported labels, so this photo was labelled by the built-in models. "
-            f"{sum(known)} of its {len(known)} labels occur among the trained ones."
+            f"The run knows {sum(known)} of those {len(known)} labels."
         )
         return Seen(content, False, {"source": "built-in labeller", "label_overlap": overlap, "note": note})
 

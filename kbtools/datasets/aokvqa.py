@@ -9,7 +9,7 @@ from kbtools.errors import BadInput
 from kbtools.files.streams import plain_name, read_json, require_file
 from kbtools.records import Example
 
-CREDIT = "A-OKVQA (Schwenk, Khandelwal, Clark, Marino and Mottaghi 2022), Apache-2.0."
+CREDIT = "A-OKVQA (Schwenk, Khandelwal, Clark, Marino and Mottaghi 2022)."
 COCO_SUBSETS = {"train": "train2017", "val": "val2017", "test": "test2017"}
 
 

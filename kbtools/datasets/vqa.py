@@ -12,7 +12,7 @@ from kbtools.errors import BadInput
 from kbtools.files.streams import plain_name, read_json
 from kbtools.records import Example
 
-CREDIT = "VQA (Antol et al. 2015; Goyal et al. 2017), CC BY 4.0."
+CREDIT = "VQA (Antol et al. 2015; Goyal et al. 2017)."
 COCO_SUBSETS = {"train": "train2014", "val": "val2014", "test": "test2015", "test-dev": "test2015"}
 
 
