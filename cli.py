@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,9 +16,6 @@ from kbtools.terminal import render, without
 from kbtools.training.runtime import Runtime
 from kbtools.workspace.workspace import Workspace
 from vqa_models.catalog import CATALOG
-
-# By default OpenMP's threads spin for so long that sharing the cores makes training ten times slower.
-os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
 
 class Commands(TyperGroup):

@@ -45,7 +45,8 @@ def scored_runs(workspace: Workspace, runs: Sequence[str], split: str) -> list[S
 
 
 def comparison(workspace: Workspace, scored: list[Scored]) -> dict[str, Any]:
-    questions, by_settings = _Questions(scored[0]), {}
+    questions = _Questions(scored[0])
+    by_settings: dict[str, dict[str, Scored]] = {}
     for each in scored:
         by_settings.setdefault(_settings_but_seed(each), {}).setdefault(each.run.id, each)
     systems = [list(seeds.values()) for seeds in by_settings.values()]

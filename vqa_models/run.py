@@ -104,7 +104,7 @@ class RunParts:
             memory_width=self.bank.width if self.bank else 0,
             answer_words=answer_words,
         )
-        return self.model_class(self.spec.config, shapes)
+        return self.model_class(self.spec.config, shapes)  # type: ignore[call-arg]  # a subclass gives the rest
 
     def encode(
         self, questions: Sequence[str], images: Sequence[ImageContent], vocabulary: Vocabulary, stored: bool

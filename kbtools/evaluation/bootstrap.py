@@ -1,18 +1,16 @@
 """Whether two systems' scores on the same questions really differ."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 RESAMPLES = 2000
 
 
-def paired_interval(differences: np.ndarray, images: Sequence[str]) -> dict[str, float]:
+def paired_interval(differences: np.ndarray, images: np.ndarray) -> dict[str, float]:
     """The mean difference in points, with its 95% bootstrap interval.
 
     Whole images are resampled, since questions about one image are not independent.
     """
-    _, image_of = np.unique(np.asarray(images), return_inverse=True)
+    _, image_of = np.unique(images, return_inverse=True)
     sums, counts = np.bincount(image_of, differences), np.bincount(image_of)
     rng = np.random.default_rng(0)
     draws = (rng.integers(len(sums), size=len(sums)) for _ in range(RESAMPLES))

@@ -19,10 +19,11 @@ FORMATS = (".csv", ".md", ".tex")
 def format_table(rows: Sequence[Mapping[str, Any]], suffix: str) -> str:
     """The first row's keys are the headings."""
     headings = list(rows[0])
-    cells = [[row.get(heading) for heading in headings] for row in rows]
+    cells: list[list[Any]] = [[row.get(heading) for heading in headings] for row in rows]
     if choose("table format", suffix, FORMATS) == ".csv":
         text = io.StringIO()
-        safe = ([as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in [headings, *cells])
+        every_row: list[list[Any]] = [headings, *cells]
+        safe = ([as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in every_row)
         csv.writer(text, lineterminator="\n").writerows(safe)
         return text.getvalue()
     if suffix.lower() == ".tex":
