@@ -11,6 +11,7 @@ from vqa_models.comparison import compare, table_rows
 from vqa_models.pipeline import vqa_train
 
 BOTH = "kge,articlenet"
+ORACLES = [f"{model}-{knowledge}/AN oracle" for model in ("ban", "mutan") for knowledge in ("none", "kge")]
 CODES = ["VT", "BCP", "OMC", "SR", "CF", "GHLC", "PEL", "PA", "ST", "WC", "Other"]
 
 
@@ -44,7 +45,8 @@ def main(workspace: Workspace, glove: str, chosen: list[str]) -> None:
     for name in chosen or runs:
         result = vqa_train(workspace, name=name, **runs[name])
         print(name, result["accuracy"], result["training"], file=sys.stderr, flush=True)
-    rows = [list(row.values()) for row in table_rows(compare(workspace, chosen or list(runs)))]
+    table = table_rows(compare(workspace, chosen or list(runs)))
+    rows = [list(row.values()) for row in table if row["Run"] in runs or row["Run"] in ORACLES]
     print(format_table([dict(zip(["Run", "All", *CODES], row[:2] + row[7:], strict=True)) for row in rows], ".md"))
 
 

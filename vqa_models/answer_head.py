@@ -1,5 +1,7 @@
 """The last layer of every classifier."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -30,6 +32,12 @@ class AnswerHead(nn.Module):
             self.biases = nn.Parameter(torch.zeros(len(shapes.answer_words)))
         else:
             self.linear = nn.Linear(width, len(shapes.answer_words))
+
+    @torch.no_grad()
+    def start_unlikely(self) -> None:
+        """For a sigmoid loss, which would otherwise spend its first epochs learning that most answers are wrong."""
+        biases = self.biases if self.read_answers else self.linear.bias
+        biases.fill_(-math.log(len(biases)))
 
     def forward(self, hidden: Tensor, batch: Batch, words: WordTable) -> Tensor:
         """hidden [B, D] -> logits [B, A], in fp32."""

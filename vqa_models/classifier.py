@@ -1,7 +1,7 @@
 """What every classifier shares: its inputs, its word table and its output."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +12,9 @@ from kbtools.layers.words import WordTable
 from kbtools.training.task import Batch
 from vqa_models.config import ClassifierConfig
 from vqa_models.memory import MemoryNetwork
+
+if TYPE_CHECKING:
+    from vqa_models.answer_head import AnswerHead
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,7 @@ class Classifier(nn.Module):
     `caption_tokens` [B, C], and `memories` [B, M, D] with `memory_mask`. Any mask may be all False.
     """
 
+    head: "AnswerHead"
     PRESETS: ClassVar[dict[str, Any]]
     SEES_IMAGE: ClassVar = True
     HAS_TEXT_VIEW: ClassVar = False  # a second word table, for word vectors alone

@@ -50,6 +50,8 @@ def _train(
 
     seed_torch(spec.config.seed)
     model = parts.new_model(vocabulary)
+    if spec.config.loss == "bce":
+        model.head.start_unlikely()
     metrics: dict[str, Any] = {"questions": len(trained_on), "answers": len(answers.labels)}
     if coverage := parts.word_sources.start(model, vocabulary.words()):
         log.info("Words with vectors: %s", ", ".join(f"{key} {value}" for key, value in coverage.items()))
