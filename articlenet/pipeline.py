@@ -25,10 +25,10 @@ def train_articlenet(
     """Train on a dataset's training split and report on its test split. `settings` are `ArticleNetConfig` fields."""
     config, runtime = override(PRESETS[choose("preset", preset, PRESETS)], **settings), runtime or Runtime()
     retriever = choose("retriever", config.retriever, ("auto", *RETRIEVERS))
-    if runtime.precision == "auto" and runtime.torch_device.type == "cpu":
-        # Every step has new shapes, and on a CPU bf16 compiles a kernel for each.
-        runtime = Runtime("cpu", "fp32")
-    bf16 = runtime.uses_bf16
+    # Every step has new shapes, and on a CPU bf16 compiles a kernel for each. The prerequisites keep `runtime`.
+    prefers_fp32 = runtime.precision == "auto" and runtime.torch_device.type == "cpu"
+    own_runtime = Runtime("cpu", "fp32") if prefers_fp32 else runtime
+    bf16 = own_runtime.uses_bf16
     opened = prerequisites.training_dataset(workspace, dataset)
     embeddings = prerequisites.embeddings(workspace, runtime)
     prerequisites.corpus(workspace)
@@ -42,7 +42,7 @@ def train_articlenet(
         from articlenet.training import ArticleNetTraining
 
         log.info("Preparing the retrieved sentences")
-        return ArticleNetTraining(opened, retrieval, embeddings, config, runtime).build(stage)
+        return ArticleNetTraining(opened, retrieval, embeddings, config, own_runtime).build(stage)
 
     artifact = workspace.publish(
         Recipe("articlenet", 1, asdict(config) | {"bf16": bf16}, {"retrieval": retrieval, "embeddings": embeddings}),
