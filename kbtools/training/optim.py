@@ -98,7 +98,6 @@ def adamw(
     rest = [each for each in model.parameters() if not any(each is lookup for lookup in lookups)]
     groups = [
         {"params": [each for each in rest if each.ndim > 1], "weight_decay": weight_decay},
-        {"params": [each for each in rest if each.ndim <= 1], "weight_decay": 0.0},
-        {"params": lookups, "weight_decay": 0.0},
+        {"params": [each for each in rest if each.ndim <= 1] + lookups, "weight_decay": 0.0},
     ]
     return torch.optim.AdamW(groups, lr, betas, fused=True)
