@@ -11,9 +11,11 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperGroup
 
-from kbtools.errors import KbtoolsError
+from kbtools.failures import explained, hearing_every_interrupt
+from kbtools.ranks import Ranks
 from kbtools.terminal import render, without
 from kbtools.training.runtime import Runtime
+from kbtools.workspace.artifact import naming_damage
 from kbtools.workspace.workspace import Workspace
 from vqa_models.catalog import CATALOG
 
@@ -24,17 +26,16 @@ class Commands(TyperGroup):
     def invoke(self, context: Any) -> Any:
         logger, handler = logging.getLogger("kbtools"), logging.StreamHandler(sys.stderr)
         logger.addHandler(handler)
-        logger.setLevel(logging.INFO)
+        logger.setLevel(logging.INFO if Ranks.launched().leads else logging.ERROR)
         try:
-            return super().invoke(context)
-        except KbtoolsError as error:
-            message = str(error)
-        except BrokenPipeError:
-            raise
-        except OSError as error:
-            message = f"{error}. Check the path, its permissions and the free disk space, then run the command again."
-        except MemoryError as error:
-            message = f"Out of memory ({error}). Free some, or ask for less with --max-nodes, --dim or --preset small."
+            with hearing_every_interrupt(), naming_damage():
+                return super().invoke(context)
+        except KeyboardInterrupt:
+            typer.echo("Interrupted. Run the same command again to go on from where it stopped.", err=True)
+            raise typer.Exit(130) from None
+        except Exception as error:
+            if not (message := explained(error)):
+                raise
         finally:
             logger.removeHandler(handler)
         typer.echo(f"Error: {message}", err=True)
@@ -90,7 +91,8 @@ def show_comparison(result: Mapping[str, Any], as_json: bool) -> None:
 
 def show(result: Mapping[str, Any], as_json: bool) -> None:
     text, encoding = json.dumps(result, indent=1) if as_json else "\n".join(render(result)), sys.stdout.encoding
-    typer.echo(text.encode(encoding, "backslashreplace").decode(encoding))
+    if Ranks.launched().leads:
+        typer.echo(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
 @app.command()
@@ -187,6 +189,9 @@ def vqa_train(
         str | None, Option(help="Never train on this dataset's test images.", metavar="DATASET")
     ] = None,
     skip_seen: SkipSeen = False,
+    supervision: Annotated[str | None, Option(help="nscl: answers (the default), or programs.")] = None,
+    boxes: Annotated[Path | None, Option(help="nscl: a detections file. Default: the scenes' coordinates.")] = None,
+    concepts: Annotated[Path | None, Option(help="nscl: a domain's vocabulary, as TOML. Default: CLEVR's.")] = None,
     name: Annotated[str | None, Option(help="Default: the model and its knowledge.", metavar="RUN")] = None,
     replace: Annotated[bool, Option("--replace", help="Take the name from a run with other settings.")] = False,
     config: SettingsFile = None,
@@ -206,6 +211,7 @@ def vqa_train(
 
     options = given(model=model, knowledge=knowledge, control=control, word_vectors=word_vectors, captions=captions)
     options |= given(dataset=dataset, train_fraction=train_fraction, exclude_images_of=exclude_images_of)
+    options |= given(supervision=supervision, boxes=boxes, concepts=concepts)
     options |= given(init_from=init_from, skip_seen=skip_seen, name=name, replace=replace)
     options |= given(preset=preset, epochs=epochs, seed=seed, refit=refit, runtime=Runtime(device, precision))
     show(vqa_train(Workspace(workspace), **read_settings(config, assignments or ()) | options), as_json)
@@ -268,7 +274,7 @@ def report(
 
 @app.command()
 def import_dataset(
-    format: Annotated[str, Argument(help="okvqa, vqa, aokvqa or table.")],
+    format: Annotated[str, Argument(help="okvqa, vqa, aokvqa, clevr or table.")],
     path: Annotated[Path | None, Argument(help="A folder of official files, or a table. okvqa downloads.")] = None,
     name: Annotated[str | None, Option(help="Default: the format's.")] = None,
     images: Annotated[Path | None, Option(help="The folder of its photos.")] = None,
@@ -530,6 +536,7 @@ def ask(
     question: str,
     run: Annotated[str | None, Option(help="Needed only if the workspace has several.")] = None,
     limit: Limit = 5,
+    drawing: Annotated[Path | None, Option(help="nscl: a PNG for the steps. Default: a temporary one.")] = None,
     device: Device = "auto",
     workspace: Root = None,
     as_json: Json = False,
@@ -537,7 +544,7 @@ def ask(
     """Answer a question about an image, with the evidence."""
     from vqa_models.ask import ask
 
-    show(ask(Workspace(workspace), image, question, run, limit, Runtime(device)), as_json)
+    show(ask(Workspace(workspace), image, question, run, limit, Runtime(device), drawing), as_json)
 
 
 @app.command()
@@ -591,11 +598,15 @@ def demo(device: Device = "auto", workspace: Root = None, as_json: Json = False)
 
 
 @app.command()
-def status(workspace: Root = None, as_json: Json = False) -> None:
+def status(
+    verify: Annotated[bool, Option("--verify", help="Read every file, to find damage.")] = False,
+    workspace: Root = None,
+    as_json: Json = False,
+) -> None:
     """What the workspace holds."""
     from kbtools.workspace.status import status
 
-    show(status(Workspace(workspace)), as_json)
+    show(status(Workspace(workspace), verify), as_json)
 
 
 @app.command()

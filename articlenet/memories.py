@@ -93,6 +93,11 @@ class MemoryBank:
         rows = [self._rows.get(key, zlib.crc32(key[1].encode(errors="replace")) % len(others)) for key in keys]
         return Memories(*(array[others[rows]] for array in vars(self.frozen).values()))
 
+    def texts(self, sentences: np.ndarray) -> dict[int, str]:
+        """Each with its article's title, which a sentence often stands for with "it"."""
+        found = self.search.corpus.sentences(np.unique(sentences[sentences != NONE]).tolist())
+        return {each.id: f"{each.title}: {each.text}" for each in found.values()}
+
     def read(self, questions: Sequence[str], images: Sequence[ImageContent]) -> Memories:
         """Retrieve and rank afresh."""
         vocabulary = Vocabulary(self._words)

@@ -47,6 +47,7 @@ def train_articlenet(
     artifact = workspace.publish(
         Recipe("articlenet", 1, asdict(config) | {"bf16": bf16}, {"retrieval": retrieval, "embeddings": embeddings}),
         build,
+        together=True,
     )
     workspace.point("articlenet", opened.name, artifact)
     used = {

@@ -31,7 +31,7 @@ def run(*command: object, keep_output: bool = True) -> Measured:
         while process.poll() is None:
             with suppress(psutil.Error):
                 peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
-                process.wait(0.05)
+                process.wait(0.02)
         seconds = time.perf_counter() - started
         if process.returncode:
             sys.exit(f"{command} failed with status {process.returncode}")

@@ -1,7 +1,9 @@
 """BM25 over English text, through tantivy."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import tantivy
 
@@ -47,6 +49,12 @@ class LexicalWriter:
 
 class LexicalIndex:
     def __init__(self, folder: Path) -> None:
+        if not os.access(folder, os.W_OK):  # even to read, tantivy takes a lock beside the files
+            self._links = TemporaryDirectory(prefix="kbtools-")
+            for file in folder.resolve().iterdir():
+                if file.suffix != ".lock":
+                    Path(self._links.name, file.name).symlink_to(file)
+            folder = Path(self._links.name)
         index = tantivy.Index.open(str(folder))
         index.config_reader("manual")  # it never changes, so no thread need watch it
         self.schema, self.searcher = index.schema, index.searcher()

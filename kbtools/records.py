@@ -1,9 +1,10 @@
 """The plain records that pass between stages."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
+
+LONGEST_QUESTION = 1000  # characters
 
 
 def image_key(name: str | int) -> str:
@@ -38,9 +39,3 @@ class RankedAnswer:
 class Reply:
     answers: list[RankedAnswer]
     evidence: dict[str, Any] = field(default_factory=dict)
-
-
-class Answerer(Protocol):
-    """All that scoring and asking see of a model."""
-
-    def answer(self, examples: Sequence[Example], top: int = 5, explain: bool = False) -> list[Reply]: ...

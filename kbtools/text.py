@@ -56,6 +56,16 @@ def stem(word: str) -> str:
     return Stemmer.Stemmer("porter", 0).stemWord(word) or word
 
 
+def stems(text: str) -> tuple[str, ...]:
+    return tuple(map(stem, words(text)))
+
+
+def stem_runs(text: str, longest: int) -> set[tuple[str, ...]]:
+    """The stems of every phrase of up to `longest` words in a text."""
+    found = stems(text)
+    return {found[at : at + length] for at in range(len(found)) for length in range(1, longest + 1)}
+
+
 def singulars(word: str) -> Iterator[str]:
     """Guesses, likeliest first, for the caller to check against a real vocabulary."""
     if word in _IRREGULAR_PLURALS:

@@ -7,6 +7,7 @@ import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from string import ascii_lowercase
 
 import numpy as np
 import pytest
@@ -18,8 +19,9 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from kbtools.files import download
+from kbtools.text import words
 from kbtools.workspace.workspace import Workspace
-from vqa_models.demo import demo
+from vqa_models.demo import SAMPLE, demo
 
 settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -185,3 +187,32 @@ def photo():
         return content.getvalue()
 
     return photo
+
+
+@pytest.fixture(scope="session", autouse=True)
+def tiny_encoder(tmp_path_factory):
+    """A small random BERT that knows the sample's words, in place of the reader's default encoder."""
+    folder, text = (
+        tmp_path_factory.mktemp("encoder"),
+        "".join(path.read_text() for path in sorted(SAMPLE.glob("*.csv"))),
+    )
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *sorted({*words(text), *ascii_lowercase})]
+    pieces += [f"##{letter}" for letter in ascii_lowercase]
+    transformers.BertTokenizer({piece: at for at, piece in enumerate(pieces)}).save_pretrained(folder)
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    transformers.BertModel(transformers.BertConfig(vocab_size=len(pieces), **sizes)).save_pretrained(folder)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KBTOOLS_ENCODER", str(folder))
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def tiny_resnet(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("resnet")
+    torch.manual_seed(0)
+    model = transformers.TimmWrapperModel(transformers.TimmWrapperConfig(architecture="test_resnet")).train()
+    for _ in range(40):  # batch statistics that fit its weights, as a trained network has
+        model(torch.nn.functional.interpolate(torch.randn(16, 3, 2, 2), 32))
+    model.save_pretrained(folder)
+    return str(folder)

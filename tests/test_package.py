@@ -17,8 +17,9 @@ ORDER = [
     "indexes",
     *(
         f"kbtools.{name}"
-        for name in """errors config progress terminal text records sql files workspace training layers datasets
-        evaluation vision conceptnet wikipedia embeddings export pipeline prerequisites""".split()  # noqa: SIM905
+        for name in """errors config progress ranks resources terminal text records sql files workspace failures
+        training layers datasets evaluation vision conceptnet wikipedia embeddings export pipeline
+        prerequisites""".split()  # noqa: SIM905
     ),
     "articlenet",
     "vqa_models",

@@ -45,6 +45,10 @@ class AnswerHead(nn.Module):
             return self.linear(hidden).float()
         answers = words.phrases(self.answer_words) + self.own_vectors
         logits = (self.to_words(hidden) @ answers.T).float() / 2 + self.biases
-        bonuses = 1 + self.to_mentions(hidden).float()
-        kinds = batch["mention_kinds"]  # 0 pads
-        return logits.scatter_add(1, batch["mentions"], bonuses.gather(1, (kinds - 1).clamp(min=0)) * (kinds > 0))
+        return with_mentions(logits, batch, 1 + self.to_mentions(hidden).float())
+
+
+def with_mentions(logits: Tensor, batch: Batch, bonuses: Tensor) -> Tensor:
+    """bonuses [B, MENTION_KINDS]: what an answer gains by being mentioned in each way."""
+    kinds = batch["mention_kinds"]  # 0 pads
+    return logits.scatter_add(1, batch["mentions"], bonuses.gather(1, (kinds - 1).clamp(min=0)) * (kinds > 0))

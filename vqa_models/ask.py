@@ -1,9 +1,12 @@
 """`ask`."""
 
+import tempfile
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from kbtools.errors import BadInput
+from kbtools.files.durable import replacing
 from kbtools.training.runtime import Runtime
 from kbtools.workspace.workspace import Workspace
 
@@ -15,14 +18,27 @@ def ask(
     run: str | None = None,
     top: int = 5,
     runtime: Runtime | None = None,
+    drawing: str | Path | None = None,
 ) -> dict[str, Any]:
     """Ranked answers with their evidence, for a photo or the id of a stored image.
 
+    A model that works in steps draws them: in the PNG file `drawing`, or else in a temporary one.
     This loads the run each time. For many questions, keep a `RunAnswerer`.
     """
     name = workspace.pick("run", run)
+    if drawing and (Path(drawing).suffix.lower() != ".png" or Path(drawing).resolve() == Path(image).resolve()):
+        raise BadInput(f"The steps cannot be drawn in {drawing}. Name a .png file other than the photo.")
 
     from vqa_models.answerer import RunAnswerer
 
-    reply = RunAnswerer.open(workspace, name, runtime).ask(image, question, top)
-    return {"run": name, "image": str(image), "question": question, **asdict(reply)}
+    answerer = RunAnswerer.open(workspace, name, runtime)
+    reply = answerer.ask(image, question, top)
+    result = {"run": name, "image": str(image), "question": question, **asdict(reply)}
+    if png := answerer.draw(answerer.see(image).content, reply):
+        path = Path(drawing or Path(tempfile.mkdtemp(prefix="kbtools-")) / "steps.png")
+        with replacing(path) as draft:
+            draft.write_bytes(png)
+        result["drawing"] = str(path)
+    elif drawing:
+        raise BadInput(f"The run {name} has no steps to draw. Leave out --drawing, or ask an nscl run.")
+    return result

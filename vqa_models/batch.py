@@ -1,10 +1,26 @@
 """A classifier's inputs as plain arrays, and batches cut from them. Needs only numpy."""
 
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 
 from kbtools.layers.inputs import QuestionArrays, without_spare_padding
+
+
+class ModelArrays(Protocol):
+    @property
+    def pixels(self) -> np.ndarray | None:
+        """The table of pixel vectors that training batches draw on."""
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """For each question. Those of like length share a batch."""
+
+    def batch(self, indices: np.ndarray) -> dict[str, np.ndarray]: ...
+
+    def thinned(self, indices: np.ndarray, share: float, rng: np.random.Generator, pixels: bool) -> dict[str, Any]:
+        """A training batch, in which a share of what the images show is hidden. `pixels` says to fetch those."""
 
 
 @dataclass(frozen=True)
@@ -16,11 +32,24 @@ class VqaArrays:
     memories: np.ndarray | None = None  # [Q, M, D]
     memory_mask: np.ndarray | None = None  # [Q, M]
 
-    def batch(self, indices: np.ndarray) -> dict[str, np.ndarray]:
+    @property
+    def pixels(self) -> np.ndarray | None:
+        return self.questions.pixels
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.questions.lengths
+
+    def thinned(self, indices: np.ndarray, share: float, rng: np.random.Generator, pixels: bool) -> dict[str, Any]:
+        batch = self.batch(indices, pixels)
+        batch["region_mask"] &= rng.random(batch["region_mask"].shape) >= share
+        return batch
+
+    def batch(self, indices: np.ndarray, pixels: bool = True) -> dict[str, np.ndarray]:
         by_question = {name: array[indices] for name, array in vars(self).items() if isinstance(array, np.ndarray)}
         if self.caption_tokens is not None:
             by_question["caption_tokens"] = without_spare_padding(by_question["caption_tokens"])
-        return self.questions.batch(indices) | by_question
+        return self.questions.batch(indices, pixels) | by_question
 
 
 @dataclass(frozen=True)

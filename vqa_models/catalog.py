@@ -3,25 +3,34 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from kbtools.config import choose, comma_separated
 from kbtools.errors import BadInput
 
 if TYPE_CHECKING:
-    from vqa_models.classifier import Classifier
+    from vqa_models.family import Family
 
 KNOWLEDGE = ("kge", "articlenet")
 
 
 @dataclass(frozen=True)
 class Entry:
-    """`location` is "module:Class". `knowledge` is what the model can use."""
+    """`location` is "module:Class". `knowledge` and `options` are what the model can use.
+
+    `package` has the `family` module that trains it and answers with it.
+    """
 
     location: str
     knowledge: tuple[str, ...] = KNOWLEDGE
+    options: tuple[str, ...] = ("word_vectors", "init_from", "exclude_images_of")
+    package: str = "vqa_models.architectures"
 
-    def load(self) -> type["Classifier"]:
+    @property
+    def family(self) -> "Family":
+        return import_module(f"{self.package}.family").FAMILY
+
+    def load(self) -> Any:
         module, name = self.location.split(":")
         return getattr(import_module(module), name)
 
@@ -34,6 +43,8 @@ CATALOG = {
     "mcan": Entry("vqa_models.architectures.mcan:Mcan"),
     "mcan-kc": Entry("vqa_models.architectures.mcan:McanKc"),
     "ccan": Entry("vqa_models.architectures.ccan:Ccan"),
+    "reader": Entry("vqa_models.reader.model:Reader", options=("exclude_images_of",), package="vqa_models.reader"),
+    "nscl": Entry("vqa_models.nscl.model:Nscl", (), options=("boxes", "concepts"), package="vqa_models.nscl"),
 }
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from articlenet.memories import Memories
 from kbtools.evaluation.answers import AnswerVocabulary
 from kbtools.layers.vocabulary import Vocabulary, pad_rows
-from kbtools.text import content_words, stem, words
+from kbtools.text import content_words, stem_runs, stems, words
 from kbtools.vision.content import ImageContent
 from kbtools.vision.encoding import encode_questions
 from kbtools.vision.store import FeatureStore
@@ -25,8 +25,8 @@ class Encoder:
         self.config, self.answers, self.sees_image = config, answers, sees_image
         self._by_stems: dict[tuple[str, ...], list[int]] = {}
         for number, spelling in enumerate(answers.spellings):
-            self._by_stems.setdefault(tuple(map(stem, words(spelling))), []).append(number)
-        self._mentioned = lru_cache(1 << 16)(self._answers_in)
+            self._by_stems.setdefault(stems(spelling), []).append(number)
+        self.mentioned = lru_cache(1 << 16)(self._answers_in)
 
     def answer_words(self, vocabulary: Vocabulary) -> np.ndarray:
         return vocabulary.padded(map(words, self.answers.spellings), ANSWER_WORDS)
@@ -54,7 +54,7 @@ class Encoder:
         mentions, kinds = [], []
         for question, image in zip(questions, images, strict=True):
             places = [question], image.labels[: config.regions], [*image.tags, *image.captions]
-            found = [sorted({answer for text in texts for answer in self._mentioned(text)}) for texts in places]
+            found = [sorted({answer for text in texts for answer in self.mentioned(text)}) for texts in places]
             mentions.append([answer for each in found for answer in each])
             kinds.append([kind for kind, each in enumerate(found, 1) for _ in each])
         return VqaArrays(
@@ -75,6 +75,4 @@ class Encoder:
         return [word for caption in image.captions for word in (CAPTION_SEPARATOR, *words(caption)[:limit])][1:]
 
     def _answers_in(self, text: str) -> list[int]:
-        stems = tuple(map(stem, words(text)))
-        runs = {stems[at : at + length] for at in range(len(stems)) for length in range(1, ANSWER_WORDS + 1)}
-        return [answer for run in runs for answer in self._by_stems.get(run, ())]
+        return sorted(answer for run in stem_runs(text, ANSWER_WORDS) for answer in self._by_stems.get(run, ()))

@@ -8,31 +8,33 @@ import numpy as np
 from articlenet.ranking import NONE
 from kbtools.conceptnet.facts import connecting_facts
 from kbtools.conceptnet.graph import Graph
+from kbtools.records import RankedAnswer
 from kbtools.text import words
 from kbtools.vision.content import ImageContent
 from kbtools.vision.encoding import visible
 from kbtools.wikipedia.corpus import Corpus
 from kbtools.workspace.artifact import Artifact
+from vqa_models.answerer import no_evidence
 from vqa_models.classifier import Output
-from vqa_models.encoding import Encoder
+from vqa_models.config import ClassifyingConfig
 
 
 class EvidenceFinder:
     """`used` names the kinds of evidence that the model read. `related` were looked up after it answered."""
 
-    def __init__(self, run: Artifact, encoder: Encoder, fallback_graph: Artifact | None = None) -> None:
-        graph, corpus = _own(run, "embeddings", "graph") or fallback_graph, _own(run, "articlenet", "wikipedia")
+    def __init__(self, run: Artifact, config: ClassifyingConfig, fallback_graph: Artifact | None = None) -> None:
+        graph = _own(run, "embeddings", "graph") or fallback_graph
+        corpus = _own(run, "articlenet", "wikipedia")
         self.graph = Graph.of(graph) if graph else None
         self.corpus = Corpus(corpus) if corpus else None
-        self.encoder, self.config = encoder, encoder.config
+        self.config = config
 
-    def find(
-        self, question: str, image: ImageContent, answer: str, output: Output, read: np.ndarray | None
+    def used(
+        self, question: str, image: ImageContent | None, output: Output, read: np.ndarray | None
     ) -> dict[str, Any]:
-        """`output` is that of this one question, and `read` the sentence ids of its memories."""
-        names, image = image.names, self.encoder.as_read(image)
-        used: dict[str, list[Any]] = {"objects": self._objects(image, output)} if self.encoder.sees_image else {}
-        if image.captions:
+        """`image` is as the model read it, `output` that of this one question, and `read` its memories' sentences."""
+        used: dict[str, list[Any]] = {"objects": self._objects(image, output)} if image else {}
+        if image and image.captions:
             used["captions"] = list(image.captions)
         if output.word_weights is not None:
             pairs = zip(words(question), output.word_weights.tolist(), strict=False)
@@ -42,12 +44,17 @@ class EvidenceFinder:
             sentences = self.corpus.sentences(each for each in weights if each != NONE).values()
             listed = [{"weight": weights[s.id], "title": s.title, "text": s.text, "url": s.url} for s in sentences]
             used["sentences"] = _heaviest_first(listed)
+        return used
+
+    def with_related(
+        self, used: dict[str, Any], question: str, image: ImageContent, answer: RankedAnswer
+    ) -> dict[str, Any]:
         related = {}
         if self.graph:
-            # Even with graph embeddings, a model has the concepts' vectors and not the edges themselves.
-            related["facts"] = [edge.summary() for edge in connecting_facts(self.graph, [question, *names], answer)]
-        absent: dict[str, list[Any]] = {kind: [] for kind in ("objects", "captions", "words", "facts", "sentences")}
-        return {"used": list(used), "related": list(related)} | absent | used | related
+            # Even with `kge`, a model has only what it learned from the graph, and not the edges themselves.
+            facts = connecting_facts(self.graph, [question, *image.names], answer.answer)
+            related["facts"] = [edge.summary() for edge in facts]
+        return no_evidence() | {"used": list(used), "related": list(related)} | used | related
 
     def _objects(self, image: ImageContent, output: Output) -> list[dict[str, Any]]:
         seen = visible(image, self.config.regions, self.config.prefer_grid)

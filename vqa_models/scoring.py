@@ -48,13 +48,16 @@ def score_run(
     def build(stage: Stage) -> dict[str, Any]:
         from vqa_models.answerer import RunAnswerer
 
-        replies = RunAnswerer(artifact, runtime).answer(unseen, top=1)
+        answerer = RunAnswerer.of(artifact, runtime)
+        replies = answerer.answer(unseen, top=1)
         answers = {example.id: reply.answers[0].label for example, reply in zip(unseen, replies, strict=True)}
         write_predictions(stage.out / PREDICTIONS_FILE, answers)
-        skipped = {"skipped_as_seen": len(examples) - len(unseen)} if len(unseen) < len(examples) else {}
+        figures = answerer.figures(unseen)
+        if len(unseen) < len(examples):
+            figures["skipped_as_seen"] = len(examples) - len(unseen)
         if not any(example.answers for example in unseen):
-            return skipped
-        return accuracy_report({str(key): text for key, text in answers.items()}, unseen, dataset.categories) | skipped
+            return figures
+        return accuracy_report({str(key): text for key, text in answers.items()}, unseen, dataset.categories) | figures
 
     return Scored(
         name, artifact, workspace.publish(Recipe("evaluation", 1, {"split": split}, {"run": artifact}), build), unseen
@@ -70,12 +73,12 @@ def evaluate(
 ) -> dict[str, Any]:
     """Answer every question of a split, write them in the official format, and score them if it has answers."""
     scored = score_run(workspace, run, split, runtime, skip_seen)
-    settings = scored.run.settings
+    settings, config = scored.run.settings, scored.run.settings["config"]
     return {
         "run": scored.name,
         "model": settings["model"],
         "knowledge": settings["knowledge"],
-        **{key: settings["config"][key] for key in ("captions", "control") if settings["config"][key] != "none"},
+        **{key: config[key] for key in ("captions", "control", "supervision") if config.get(key, "none") != "none"},
         "split": split,
         **scored.evaluation.metrics,
         "training": scored.run.metrics,

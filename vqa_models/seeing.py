@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,15 +12,8 @@ from kbtools.training.runtime import Runtime
 from kbtools.vision.content import ImageContent
 from kbtools.vision.extraction_config import ExtractionConfig
 from kbtools.vision.photos import decode
+from vqa_models.answerer import Seen
 from vqa_models.run import RunSpec
-
-
-class Seen(NamedTuple):
-    """`origin` says how the content was made. `stored` content is the run's own, not made afresh."""
-
-    content: ImageContent
-    stored: bool
-    origin: dict[str, Any]
 
 
 class PhotoReader:
@@ -28,10 +21,10 @@ class PhotoReader:
         self.spec, self.runtime = spec, runtime
         self.made_by: dict[str, Any] | None = spec.features.artifact.settings.get("extraction")
 
-    def stored(self, key: str) -> Seen:
+    def stored(self, key: str) -> Seen[ImageContent]:
         return Seen(self.spec.image(key), True, {"source": "stored", "image": key})
 
-    def read(self, photo: bytes, digest: str, name: str) -> Seen:
+    def read(self, photo: bytes, digest: str, name: str) -> Seen[ImageContent]:
         """Only the same bytes count as a stored image; the same file name does not."""
         if key := self.spec.features.by_digest.get(digest):
             return self.stored(key)
@@ -59,7 +52,7 @@ class PhotoReader:
 
         return Extractor(ExtractionConfig(**settings), runtime)
 
-    def _as_labels(self, content: ImageContent) -> Seen:
+    def _as_labels(self, content: ImageContent) -> Seen[ImageContent]:
         """For a run trained on another labeller's output."""
         labelled = np.flatnonzero([bool(label) for label in content.labels])
         scores, trained_scores = content.scores[labelled], self.spec.features.scores

@@ -1,22 +1,23 @@
 """A classifier as a task for the training core."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from kbtools.training.batches import Batches, in_order
-from kbtools.training.loop import Schedule
-from kbtools.training.optim import adamw, stepwise, warm_up_then_cosine
+from kbtools.training.optim import adamw
 from kbtools.training.runtime import Runtime
 from kbtools.training.task import Batch, Optimizer, Task
-from vqa_models.batch import Targets, VqaArrays
+from vqa_models.batch import ModelArrays, Targets
 from vqa_models.classifier import Classifier, Output
-from vqa_models.config import ClassifierConfig
+from vqa_models.config import ClassifyingConfig
 
 EVALUATION_BATCH = 128
+_BY_PLACE = "tokens", "caption_tokens", "region_mask", "boxes", "region_scores", "pixel_rows", "pixels"
+PADDED_AXES = {**dict.fromkeys(_BY_PLACE, (1,)), "region_words": (1, 2)}
 
 
 def answer_loss(kind: str, logits: Tensor, batch: Batch) -> Tensor:
@@ -35,56 +36,60 @@ def answer_loss(kind: str, logits: Tensor, batch: Batch) -> Tensor:
 
 @torch.no_grad()
 def outputs(
-    model: Classifier, arrays: VqaArrays, indices: np.ndarray, runtime: Runtime
+    model: nn.Module, arrays: ModelArrays, indices: np.ndarray, runtime: Runtime
 ) -> Iterator[tuple[np.ndarray, Output]]:
     """Batches of indices with the model's output. Always in fp32, so that an answer does not depend on its batch."""
-    for places in in_order(len(indices), EVALUATION_BATCH, arrays.questions.lengths[indices]):
+    for places in in_order(len(indices), EVALUATION_BATCH, arrays.lengths[indices]):
         yield indices[places], model(runtime.tensors(arrays.batch(indices[places])))
 
 
 class VqaTask(Task):
+    """Of the model's answers, training sees only those up to the last that a `fitted` question has."""
+
+    SKIPS_PARAMETERS = True
+
     def __init__(
         self,
-        model: Classifier,
-        config: ClassifierConfig,
-        arrays: VqaArrays,
+        model: nn.Module,
+        config: ClassifyingConfig,
+        arrays: ModelArrays,
         targets: Targets,
-        held_out: np.ndarray,
+        fitted: int,
+        runtime: Runtime,
     ) -> None:
+        """The first `fitted` questions are trained on, and the rest held out."""
         super().__init__()
-        self.model, self.config, self.arrays, self.targets, self.held_out = (
-            model,
-            config,
-            arrays,
-            targets,
-            held_out,
-        )
+        self.model, self.config, self.arrays, self.targets, self.fitted = model, config, arrays, targets, fitted
+        self.trained_answers = int(targets.classes[:fitted].max()) + 1
+        self.pixels = runtime.resident(arrays.pixels)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        return {"loss": answer_loss(self.config.loss, self.model(batch).logits, batch)}
+        if self.pixels is not None:
+            rows = batch["pixel_rows"]
+            batch = {**batch, "pixels": self.pixels[(rows - 1).clamp(min=0)] * (rows > 0)[..., None]}
+        return {"loss": answer_loss(self.config.loss, self.model(batch).logits[:, : self.trained_answers], batch)}
 
     def optimizers(self) -> list[Optimizer]:
         config, rate = self.config, self.config.learning_rate
         if config.optimizer == "adamax":
             return [torch.optim.Adamax(self.parameters(), rate, config.betas, foreach=True)]
-        return [adamw(self, rate, config.weight_decay, config.betas)]
+        return [adamw(self, rate, config.weight_decay, config.betas, getattr(self.model, "own_rates", list)())]
+
+    def padded_axes(self) -> Mapping[str, tuple[int, ...]]:
+        return PADDED_AXES if isinstance(self.model, Classifier) else {}
 
     def evaluate(self, runtime: Runtime) -> dict[str, float]:
+        held_out = np.arange(self.fitted, len(self.targets.classes))
         credits = [
             self.targets.credit(indices, output.logits.argmax(1).cpu().numpy())
-            for indices, output in outputs(self.model, self.arrays, self.held_out, runtime)
+            for indices, output in outputs(self.model, self.arrays, held_out, runtime)
         ]
         return {"accuracy": 100 * float(np.concatenate(credits).mean())} if credits else {}
 
-    def batches(self, questions: np.ndarray) -> Batches:
-        def collate(places: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
-            batch = self.arrays.batch(questions[places]) | self.targets.batch(questions[places])
-            batch["region_mask"] &= rng.random(batch["region_mask"].shape) >= self.config.region_dropout
-            return batch
+    def batches(self) -> Batches:
+        def collate(indices: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+            seen = self.arrays.thinned(indices, self.config.region_dropout, rng, pixels=self.pixels is None)
+            return seen | self.targets.batch(indices)
 
-        lengths = self.arrays.questions.lengths[questions]
-        return Batches(len(questions), self.config.batch_size, self.config.seed, collate, lengths)
-
-    def schedule(self, epochs: int) -> Schedule:
-        rate = stepwise(self.config.rate_steps) if self.config.rate_steps else warm_up_then_cosine(epochs)
-        return Schedule(epochs, rate, self.config.clip, self.config.patience)
+        config = self.config
+        return Batches(self.fitted, config.batch_size, config.seed, collate, self.arrays.lengths[: self.fitted])

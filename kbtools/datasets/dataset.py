@@ -20,8 +20,8 @@ Splits = dict[str, list[Example]]
 
 
 class Dataset:
-    def __init__(self, name: str, artifact: Artifact) -> None:
-        self.name, self.artifact = name, artifact
+    def __init__(self, artifact: Artifact, name: str | None = None) -> None:
+        self.artifact, self.name = artifact, name or artifact.id
         self.splits: dict[str, int] = artifact.metrics["splits"]
         self.categories: list[str] = artifact.metrics["categories"]
         self.coco_subsets: dict[str, str] = artifact.metrics.get("coco_subsets", {})
@@ -30,13 +30,12 @@ class Dataset:
     @classmethod
     def open(cls, workspace: Workspace, name: str | None = None) -> "Dataset":
         name = workspace.pick("dataset", name)
-        return cls(name, workspace.require("dataset", name))
+        return cls(workspace.require("dataset", name), name)
 
     @classmethod
     def of(cls, artifact: Artifact) -> "Dataset":
         """The dataset that a run or a retrieval was made from, whatever it is called now."""
-        dataset = artifact.input("dataset")
-        return cls(dataset.id, dataset)
+        return cls(artifact.input("dataset"))
 
     def examples(self, split: str) -> list[Example]:
         """A stored split, or "held-out": the part of the training split that no model is fitted to."""

@@ -4,16 +4,17 @@ from pathlib import Path
 from typing import Any
 
 from kbtools.config import choose
-from kbtools.datasets import aokvqa, okvqa, table, vqa
+from kbtools.datasets import aokvqa, clevr, okvqa, table, vqa
 from kbtools.datasets.dataset import UNSPLIT, Splits, standard_splits, write_splits
 from kbtools.errors import BadInput
 from kbtools.files.streams import require_file
 from kbtools.progress import log
+from kbtools.records import LONGEST_QUESTION
 from kbtools.workspace.artifact import Recipe, Source
 from kbtools.workspace.workspace import Stage, Workspace, checked_name
 
-# Each has find_files, read_split, COCO_SUBSETS and CREDIT.
-OFFICIAL: dict[str, Any] = {"okvqa": okvqa, "vqa": vqa, "aokvqa": aokvqa}
+# Each has find_files, read_split (clevr: read_annotated_split), COCO_SUBSETS and CREDIT.
+OFFICIAL: dict[str, Any] = {"okvqa": okvqa, "vqa": vqa, "aokvqa": aokvqa, "clevr": clevr}
 
 
 def import_dataset(
@@ -37,9 +38,15 @@ def import_dataset(
         files = okvqa.download_files(workspace.cache)
     else:
         files = reader.find_files(Path(path)) if reader else {UNSPLIT: [require_file(path)]}
+    if reader is clevr and path and images is None and (Path(path) / "images").is_dir():
+        images = Path(path) / "images"
 
     def build(stage: Stage) -> dict[str, Any]:
-        if reader:
+        if reader is clevr:
+            annotations = clevr.Annotations()
+            found = {split: clevr.read_annotated_split(each, annotations) for split, each in files.items()}
+            annotations.write(stage.out)
+        elif reader:
             found = {split: reader.read_split(each) for split, each in files.items()}
         else:
             found = table.read_questions(files[UNSPLIT][0])
@@ -62,6 +69,8 @@ def _store(stage: Stage, splits: Splits, source: str) -> dict[str, Any]:
         raise BadInput(f"{source}: question {min(shared)} is in two splits. Give each question its own id.")
     if shared := {e.image for e in training} & {e.image for e in others}:
         log.warning("%d images, such as %s, are in the training split and in another", len(shared), min(shared))
+    if long := next((e for e in training + others if len(e.question) > LONGEST_QUESTION), None):
+        raise BadInput(f"{source}: question {long.id} is past the limit of {LONGEST_QUESTION} characters. Shorten it.")
     write_splits(stage.out, splits)
     used = {example.category for example in training + others if example.category}
     categories = [each for each in okvqa.CATEGORIES.values() if each in used]

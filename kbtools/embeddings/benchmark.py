@@ -43,7 +43,7 @@ def kge_train(
     described = asdict(config) | {"bf16": runtime.uses_bf16}
     recipe = Recipe("kge-benchmark", 1, described, sources=[Source.of(path) for path in paths])
     result = workspace.publish(
-        recipe, lambda stage: _run(stage, config, splits, len(concepts), len(relations), runtime)
+        recipe, lambda stage: _run(stage, config, splits, len(concepts), len(relations), runtime), together=True
     )
     return {"scorer": config.scorer, "concepts": len(concepts), "relations": len(relations), **result.metrics}
 

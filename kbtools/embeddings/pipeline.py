@@ -15,6 +15,8 @@ from kbtools.embeddings.space import ALL_INDEX, COMMON_INDEX, CONCEPT_VECTORS, P
 from kbtools.embeddings.word_vectors import phrase_vectors
 from kbtools.files.arrays import map_array, write_array
 from kbtools.progress import log
+from kbtools.ranks import current_ranks
+from kbtools.resources import require_disk
 from kbtools.training.runtime import Runtime
 from kbtools.workspace.artifact import Artifact, Recipe, Source
 from kbtools.workspace.workspace import Stage, Workspace
@@ -29,7 +31,7 @@ def build_embeddings(
     settings = asdict(config) | {"bf16": runtime.uses_bf16}
     sources = [Source.of(init)] if init else []
     recipe = Recipe("embeddings", 1, settings, {"graph": graph}, sources, graph.manifest["credit"])
-    return workspace.publish(recipe, lambda stage: _train(stage, graph, config, runtime, init))
+    return workspace.publish(recipe, lambda stage: _train(stage, graph, config, runtime, init), together=True)
 
 
 def build_index(workspace: Workspace, embeddings: Artifact) -> Artifact:
@@ -49,12 +51,14 @@ def build_index(workspace: Workspace, embeddings: Artifact) -> Artifact:
 
 def _train(stage: Stage, artifact: Artifact, config: KgeConfig, runtime: Runtime, init: Path | None) -> dict[str, Any]:
     from kbtools.embeddings.ranking import LinkRanking, hold_out
-    from kbtools.embeddings.training import new_task, start_from, train
+    from kbtools.embeddings.training import SMALLER, new_task, start_from, train
 
     graph, triples = Graph.of(artifact), map_array(artifact.path / TRIPLES_FILE)
     concepts, relations = artifact.metrics["nodes"], graph.relations()
     held_out = hold_out(triples, concepts, min(HELD_OUT_PAIRS, int(HELD_OUT_SHARE * len(triples))), config.seed)
     task = new_task(config, len(triples), concepts, len(relations), runtime)
+    if not any(stage.work.iterdir()):  # else a checkpoint holds its share already
+        require_disk(stage.work, 2 * task.concepts.weight.nbytes, f"Storing {concepts:,} vectors", SMALLER)
     metrics: dict[str, Any] = {}
     if init:
         rows, vectors = phrase_vectors(init, graph.terms(), graph.language)
@@ -63,6 +67,8 @@ def _train(stage: Stage, artifact: Artifact, config: KgeConfig, runtime: Runtime
         metrics["init_coverage"] = len(rows) / concepts
         del vectors
     model, fitted = train(task, triples[~held_out], runtime, stage.work)
+    if not current_ranks().leads:
+        return {}
     fitted.write_log(stage.out)
     for name, values in (
         (CONCEPT_VECTORS, model.concepts),

@@ -15,9 +15,15 @@ from kbtools.training.runtime import Runtime
 
 COMPILE_FROM_TRIPLES = 30_000_000  # below this, compiling takes longer than it saves
 PATIENCE = 8
+SMALLER = "Lower --dim, or for ConceptNet --max-nodes"
 
 
 def new_task(config: KgeConfig, triples: int, concepts: int, relations: int, runtime: Runtime) -> KgeTask:
+    table, scores = (
+        4 * concepts * config.dim,
+        2 * min(triples, config.batch_size) * min(concepts, config.uniform_negatives),
+    )
+    runtime.require_memory(table, table + 16 * scores, f"A table of {concepts:,} vectors", SMALLER)
     seed_torch(config.seed)
     can_compile = runtime.torch_device.type == "cuda" and find_spec("triton") is not None
     return KgeTask(config, concepts, relations, can_compile and triples * config.epochs >= COMPILE_FROM_TRIPLES)

@@ -32,6 +32,17 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def checksum(path: Path) -> int:
+    """CRC-32, which finds damage several times faster than SHA-256 would."""
+    from isal.isal_zlib import crc32
+
+    value = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            value = crc32(block, value)
+    return value
+
+
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

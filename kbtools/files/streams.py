@@ -2,6 +2,7 @@
 
 import bz2
 import codecs
+import io
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -15,11 +16,14 @@ from tqdm.utils import CallbackIOWrapper
 
 from kbtools.errors import BadInput
 from kbtools.progress import progress
+from kbtools.resources import require_memory
 
 Shape = TypeVar("Shape")
 
 COMPRESSIONS = (".gz", ".bz2", ".zip")
 MAX_LINE_BYTES = 16 << 20
+MAX_JSON_BYTES, JSON_READ_ON_TRUST = 2 << 30, 128 << 20
+MAX_EXPANSION, ALWAYS_UNPACKED = 200, 64 << 20  # text packs about fivefold, and CLEVR's JSON fortyfold
 
 
 def require_file(path: str | Path) -> Path:
@@ -48,11 +52,31 @@ def open_bytes(path: Path, description: str | None = None) -> Iterator[IO[bytes]
                 bar = stack.enter_context(progress(description, path.stat().st_size, "B"))
                 if path.suffix.lower() in COMPRESSIONS:
                     packed = CallbackIOWrapper(bar.update, packed, "read")
-            yield stack.enter_context(_unpacked(path, packed))
+            stream = stack.enter_context(_unpacked(path, packed))
+            yield stream if stream is packed else io.BufferedReader(_Bounded(stream, path), 1 << 18)
     except (EOFError, zlib.error, isal_zlib.error, zipfile.BadZipFile, OSError) as error:
         if isinstance(error, OSError) and error.errno is not None:
             raise  # the system's complaint (a full disk, say), not the decompressor's
         raise BadInput(f"{path} is truncated or damaged ({error}). Download it again.") from error
+
+
+class _Bounded(io.RawIOBase):
+    """Stops an archive that unpacks to far more than any real one of its size."""
+
+    def __init__(self, stream: Any, path: Path) -> None:
+        self.stream, self.path = stream, path
+        self.left = ALWAYS_UNPACKED + MAX_EXPANSION * path.stat().st_size
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = self.stream.readinto(buffer)
+        self.left -= count
+        if self.left < 0:
+            limit = f"the limit of {MAX_EXPANSION} times its size"
+            raise BadInput(f"{self.path} unpacks to more than {limit}. If it is the right file, unpack it first.")
+        return count
 
 
 def _unpacked(path: Path, packed: IO[bytes]) -> IO[bytes]:
@@ -103,11 +127,25 @@ def line_too_long(path: Path, number: int) -> BadInput:
 
 def read_json(path: Path, shape: type[Shape], expected: str) -> Shape:
     with open_bytes(path) as stream:
-        content = stream.read().removeprefix(codecs.BOM_UTF8)
+        content = stream.read(JSON_READ_ON_TRUST)
+        if len(content) == JSON_READ_ON_TRUST:
+            _require_room_for_json(path)
+            content += stream.read()
+    content = content.removeprefix(codecs.BOM_UTF8)
     try:
         return msgspec.json.decode(content, type=shape, strict=False)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise BadInput(f"{path}: {error}. Expected {expected}.") from None
+
+
+def _require_room_for_json(path: Path) -> None:
+    """Measures the content without keeping it."""
+    size = 0
+    with open_bytes(path) as stream:
+        while block := stream.read(1 << 20):
+            if (size := size + len(block)) > MAX_JSON_BYTES:
+                raise BadInput(f"{path} is past the limit of {MAX_JSON_BYTES >> 30} GB for a JSON file. Split it.")
+    require_memory(3 * size, f"Reading {path}", "Free some, or split the file")
 
 
 def read_json_lines(

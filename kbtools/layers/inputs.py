@@ -26,8 +26,8 @@ class QuestionArrays:
     def lengths(self) -> np.ndarray:
         return np.count_nonzero(self.tokens, axis=1)
 
-    def batch(self, questions: np.ndarray) -> dict[str, np.ndarray]:
-        """Padded only as far as these questions need."""
+    def batch(self, questions: np.ndarray, pixels: bool = True) -> dict[str, np.ndarray]:
+        """Padded only as far as these questions need. Without `pixels`, only their rows are given."""
         starts = self.region_offsets[questions]
         counts = self.region_offsets[questions + 1] - starts
         mask = np.arange(counts.max(initial=1)) < counts[:, None]
@@ -46,10 +46,10 @@ class QuestionArrays:
             "region_scores": spread(self.region_scores[regions]),
         }
         if self.pixels is not None:
-            rows = self.pixel_rows[regions]
-            pixels = np.zeros((len(rows), self.pixels.shape[1]), self.pixels.dtype)
-            pixels[rows >= 0] = self.pixels[rows[rows >= 0]]
-            batch["pixels"] = spread(pixels)
+            batch["pixel_rows"] = spread(self.pixel_rows[regions] + 1)  # 0 for none
+        if self.pixels is not None and pixels:
+            batch["pixels"] = self.pixels.take(np.maximum(batch["pixel_rows"] - 1, 0), axis=0)
+            batch["pixels"][batch["pixel_rows"] == 0] = 0
         return batch
 
 

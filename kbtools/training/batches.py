@@ -28,11 +28,13 @@ class Batches:
         self.steps_per_epoch = -(-count // self.batch_size)
         self._epoch, self._order = -1, np.empty(0, np.int64)
 
-    def at(self, step: int) -> Arrays:
+    def at(self, step: int, rank: int = 0, ranks: int = 1) -> Arrays:
+        """A rank's part of a step's batch. The parts are equal, so a few examples may occur twice."""
         epoch, place = divmod(step, self.steps_per_epoch)
         if epoch != self._epoch:
             self._epoch, self._order = epoch, self._shuffled(epoch)
-        return self.collate(self._order[place], np.random.default_rng([self.seed, 1, step]))
+        part = np.resize(self._order[place], (ranks, -(-self.batch_size // ranks)))[rank]
+        return self.collate(part, np.random.default_rng([self.seed, 1, step, rank]))
 
     def _shuffled(self, epoch: int) -> np.ndarray:
         rng = np.random.default_rng([self.seed, 0, epoch])

@@ -2,14 +2,18 @@
 
 import errno
 import shutil
+import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from kbtools.errors import KbtoolsError
 from kbtools.files.durable import sync
+from kbtools.resources import require_disk
 from kbtools.training.task import Optimizer, Task
 
 CHECKPOINT = "checkpoint.pt"
@@ -28,6 +32,13 @@ class RunState:
     seconds: float = 0.0
 
 
+def require_room_for_checkpoints(folder: Path, task: Task, name: str) -> None:
+    """Two exist at a time. Each has the weights and, for those in training, two moments and the best epoch's."""
+    trained = sum(each.nbytes for each in task.parameters() if each.requires_grad)
+    size = sum(each.nbytes for each in task.state_dict().values()) + 3 * trained
+    require_disk(folder, size * (2 - (folder / CHECKPOINT).exists()), name, "Free some space")
+
+
 def save_checkpoint(folder: Path, task: Task, optimizers: list[Optimizer], state: RunState) -> None:
     content = {"task": task.state_dict(), "optimizers": [each.state_dict() for each in optimizers]}
     draft = folder / f"{CHECKPOINT}.draft"  # one name, so that kills leave no pile of drafts
@@ -44,8 +55,14 @@ def save_checkpoint(folder: Path, task: Task, optimizers: list[Optimizer], state
 def restore_checkpoint(folder: Path, task: Task, optimizers: list[Optimizer], device: torch.device) -> RunState:
     if not (folder / CHECKPOINT).exists():
         return RunState()
-    content: dict[str, Any] = torch.load(folder / CHECKPOINT, "cpu", weights_only=True, mmap=True)
-    task.load_state_dict(content["task"])
+    try:
+        with zipfile.ZipFile(folder / CHECKPOINT) as archive:
+            if archive.testzip():  # torch does not check the checksums that it writes
+                raise zipfile.BadZipFile
+        content: dict[str, Any] = torch.load(folder / CHECKPOINT, "cpu", weights_only=True, mmap=True)
+        task.load_state_dict(content["task"])
+    except (zipfile.BadZipFile, UnpicklingError, RuntimeError, KeyError):
+        raise KbtoolsError(f"{folder / CHECKPOINT} is damaged. Delete it, and that training starts over.") from None
     for optimizer, saved in zip(optimizers, content["optimizers"], strict=True):
         optimizer.load_state_dict(_copied(saved))
     state = RunState(**_copied(content["state"]))

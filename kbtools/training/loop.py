@@ -5,17 +5,20 @@ import math
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
 import torch
 
 from kbtools.errors import KbtoolsError
 from kbtools.progress import log, progress
+from kbtools.ranks import current_ranks
 from kbtools.training.allocator import reusing_memory
 from kbtools.training.batches import Batches
-from kbtools.training.checkpoint import RunState, restore_checkpoint, save_checkpoint
+from kbtools.training.checkpoint import RunState, require_room_for_checkpoints, restore_checkpoint, save_checkpoint
 from kbtools.training.optim import Rate, constant
 from kbtools.training.runtime import Runtime
-from kbtools.training.task import Batch, Optimizer, Task
+from kbtools.training.step import steps_for
+from kbtools.training.task import Task
 
 METRICS_LOG = "metrics.jsonl"
 CHECKPOINT_SECONDS = 30.0
@@ -40,6 +43,7 @@ class Fitted:
     metrics: dict[str, float]
     history: list[dict[str, float]]
     seconds: float
+    epoch_seconds: list[float]  # of the steps of each epoch that this call finished
 
     def write_log(self, folder: Path) -> None:
         _write_log(folder, self.history)
@@ -49,11 +53,14 @@ def fit(task: Task, batches: Batches, schedule: Schedule, runtime: Runtime, fold
     """Train, resuming from the checkpoint in `folder`, and leave the best epoch's weights in `task`.
 
     Every step is reseeded from the seed and its number, so on a CPU a resumed run equals an unbroken one.
+    Ranks that work together share out each batch; rank 0 evaluates and writes.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    optimizers = task.to(runtime.torch_device).optimizers()
+    require_room_for_checkpoints(folder, task, name)
+    optimizers, ranks = task.to(runtime.torch_device).optimizers(), current_ranks()
     base_rates = [[group["lr"] for group in optimizer.param_groups] for optimizer in optimizers]
     state = restore_checkpoint(folder, task, optimizers, runtime.torch_device)
+    train_on = steps_for(task, optimizers, schedule.clip, runtime, ranks)
     per_epoch = batches.steps_per_epoch
     total = schedule.epochs * per_epoch
     if state.step:
@@ -63,11 +70,13 @@ def fit(task: Task, batches: Batches, schedule: Schedule, runtime: Runtime, fold
 
     def checkpoint() -> float:
         _means(state, name)  # never replace a good checkpoint with a diverged one
+        if not all(each.isfinite().all() for each in task.parameters()):
+            raise _diverged(state, name)
         began = time.monotonic()
         save_checkpoint(folder, task, optimizers, state)
         return time.monotonic() + max(CHECKPOINT_SECONDS, (time.monotonic() - began) / CHECKPOINT_SHARE)
 
-    first_step = state.step
+    first_step, epoch_seconds, epoch_began = state.step, [], time.monotonic()
     task.train()
     with reusing_memory(), progress(name, total, " steps", state.step) as bar:
         while state.step < total and not _out_of_patience(state, schedule):
@@ -75,53 +84,46 @@ def fit(task: Task, batches: Batches, schedule: Schedule, runtime: Runtime, fold
             for optimizer, rates in zip(optimizers, base_rates, strict=True):
                 for group, rate in zip(optimizer.param_groups, rates, strict=True):
                     group["lr"] = rate * factor
-            seed_torch(batches.seed, state.step + 1, runtime)
-            metrics = _step(task, runtime.tensors(batches.at(state.step)), optimizers, schedule.clip, runtime)
-            state.sums = {key: state.sums.get(key, 0) + value.detach().float() for key, value in metrics.items()}
+            seed_torch(batches.seed, state.step + 1, runtime, ranks.rank)
+            metrics = train_on(batches.at(state.step, ranks.rank, ranks.count))
+            state.sums = {key: state.sums.get(key, 0) + value.float() for key, value in metrics.items()}
             state.step += 1
             bar.update()
             if state.step % per_epoch == 0:
+                _means(state, name)  # waits for the device
+                epoch_seconds.append(time.monotonic() - epoch_began)
                 _finish_epoch(task, state, per_epoch, runtime, name)
-                _write_log(folder, state.history)
+                epoch_began = time.monotonic()
+                if ranks.leads:
+                    _write_log(folder, state.history)
             state.seconds = time.monotonic() - started
-            if time.monotonic() >= checkpoint_due:
+            if ranks.leads and time.monotonic() >= checkpoint_due:
                 checkpoint_due = checkpoint()
-    if state.step > first_step and state.seconds > CHECKPOINT_SECONDS:
+    task.zero_grad()
+    if ranks.leads and state.step > first_step and state.seconds > CHECKPOINT_SECONDS:
         checkpoint()  # whatever the caller does next can now fail without costing the training
     if state.best_weights is not None:
         task.load_state_dict(state.best_weights)
     task.eval()
-    return Fitted(state.best_epoch, state.history[state.best_epoch - 1], state.history, state.seconds)
+    return Fitted(state.best_epoch, state.history[state.best_epoch - 1], state.history, state.seconds, epoch_seconds)
 
 
-def seed_torch(seed: int, step: int = 0, runtime: Runtime | None = None) -> None:
+def seed_torch(seed: int, step: int = 0, runtime: Runtime | None = None, rank: int = 0) -> None:
     """Step 0 is for initialising a model."""
-    mixed = hash((seed, step)) % 2**63
+    mixed = (hash((seed, step)) + rank) % 2**63
     torch.default_generator.manual_seed(mixed)
     if runtime and runtime.torch_device.type == "cuda":
         torch.cuda.manual_seed(mixed)
 
 
-def _step(
-    task: Task, batch: Batch, optimizers: list[Optimizer], clip: float | None, runtime: Runtime
-) -> dict[str, torch.Tensor]:
-    with runtime.autocast():
-        metrics = task(batch)
-    metrics["loss"].backward()
-    if clip is not None:
-        torch.nn.utils.clip_grad_norm_(task.parameters(), clip, foreach=True)
-    for optimizer in optimizers:
-        optimizer.step()
-        optimizer.zero_grad()
-    return metrics
-
-
 def _finish_epoch(task: Task, state: RunState, steps: int, runtime: Runtime, name: str) -> None:
     epoch = len(state.history) + 1
-    trained = _means(state, name, steps)
+    ranks = current_ranks()
+    means = ranks.everyones(_means(state, name, steps))
+    trained = {key: fmean(each[key] for each in means) for key in means[0]}
     state.sums = {}
-    with torch.no_grad():
-        held_out = task.eval().evaluate(runtime)
+    with torch.no_grad():  # by one rank, so that each example counts once
+        held_out = ranks.leaders(task.eval().evaluate(runtime) if ranks.leads else {})
     task.train()
     score = next(iter(held_out.values()), None)
     if score is None:
@@ -137,11 +139,15 @@ def _finish_epoch(task: Task, state: RunState, steps: int, runtime: Runtime, nam
 def _means(state: RunState, name: str, steps: int = 1) -> dict[str, float]:
     means = {key: total.item() / steps for key, total in state.sums.items()}
     if not math.isfinite(means.get("loss", 0)):
-        raise KbtoolsError(
-            f"{name}: the loss stopped being a number by step {state.step}. The last good checkpoint is kept. "
-            "Try --precision fp32 or another --seed."
-        )
+        raise _diverged(state, name)
     return means
+
+
+def _diverged(state: RunState, name: str) -> KbtoolsError:
+    return KbtoolsError(
+        f"{name}: the loss stopped being a number by step {state.step}. The last good checkpoint is kept. "
+        "Try --precision fp32 or another --seed."
+    )
 
 
 def _out_of_patience(state: RunState, schedule: Schedule) -> bool:

@@ -1,11 +1,13 @@
 """Learning-rate schedules, and sparse updates for tables with millions of rows."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
+
+from kbtools.ranks import current_ranks
 
 # Epochs done, as a fraction -> the factor on every learning rate.
 Rate = Callable[[float], float]
@@ -61,6 +63,8 @@ class RowAdagrad:
     @torch.no_grad()
     def step(self) -> None:
         gradients = [(ids, rows.grad) for ids, rows in self.table.gathered if rows.grad is not None]
+        if (ranks := current_ranks().count) > 1:
+            gradients = [(_from_all(ids, ranks), _from_all(gradient, ranks) / ranks) for ids, gradient in gradients]
         # As a tensor, a changing rate causes no recompiling.
         rate = self.squares.new_full((), self.param_groups[0]["lr"])
         self.update(self.table.weight, self.squares, gradients, rate)
@@ -73,6 +77,13 @@ class RowAdagrad:
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.squares.copy_(state_dict["squares"])
+
+
+def _from_all(part: Tensor, ranks: int) -> Tensor:
+    """NCCL cannot sum sparse tensors, so every rank gathers all the rows and makes the same update."""
+    whole = part.new_empty(ranks, *part.shape)
+    distributed.all_gather(list(whole), part.contiguous())
+    return whole.flatten(0, 1)
 
 
 def _update_rows(weight: Tensor, squares: Tensor, gradients: list[tuple[Tensor, Tensor]], lr: Tensor) -> None:
@@ -92,12 +103,17 @@ def adamw(
     lr: float,
     weight_decay: float,
     betas: tuple[float, float] = (0.9, 0.999),
+    own_rates: Iterable[tuple[Iterable[Tensor], float]] = (),
 ) -> torch.optim.AdamW:
-    """Only matrices decay. Lookups do not, so a word that training never met keeps its vector."""
-    lookups = [each for module in model.modules() if isinstance(module, Lookup) for each in module.parameters()]
-    rest = [each for each in model.parameters() if not any(each is lookup for lookup in lookups)]
-    groups = [
-        {"params": [each for each in rest if each.ndim > 1], "weight_decay": weight_decay},
-        {"params": [each for each in rest if each.ndim <= 1] + lookups, "weight_decay": 0.0},
-    ]
-    return torch.optim.AdamW(groups, lr, betas, fused=True)
+    """Only matrices decay. Lookups do not, so a word that training never met keeps its vector.
+
+    `own_rates` gives some parameters another learning rate than `lr`.
+    """
+    lookups = {each for module in model.modules() if isinstance(module, Lookup) for each in module.parameters()}
+    rates = {each: rate for parameters, rate in own_rates for each in parameters}
+    groups: dict[tuple[float, float], list[Tensor]] = {}
+    for each in (parameter for parameter in model.parameters() if parameter.requires_grad):
+        decay = weight_decay if each.ndim > 1 and each not in lookups else 0.0
+        groups.setdefault((rates.get(each, lr), decay), []).append(each)
+    listed = [{"params": each, "lr": rate, "weight_decay": decay} for (rate, decay), each in groups.items()]
+    return torch.optim.AdamW(listed, lr, betas, fused=True)

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from kbtools.config import choose
 from kbtools.errors import BadInput
+from kbtools.ranks import Ranks
+from kbtools.resources import require_memory, require_room
 
 if TYPE_CHECKING:
     import torch
 
 PRESETS = ("small", "paper")
+ROWS_AT_ONCE = 65_536
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class Runtime:
 
     device: str = "auto"
     precision: str = "auto"
+    cuda_graphs: bool = field(default_factory=lambda: os.environ.get("KBTOOLS_CUDA_GRAPHS") != "0")
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "device", choose("device", self.device, ("auto", "cpu", "cuda")))
@@ -34,7 +39,13 @@ class Runtime:
 
         if self.device == "cuda" and not torch.cuda.is_available():
             raise BadInput("torch sees no CUDA device. Use --device cpu, or install a CUDA build of torch.")
-        return torch.device("cuda" if self.device != "cpu" and torch.cuda.is_available() else "cpu")
+        if self.device == "cpu" or not torch.cuda.is_available():
+            return torch.device("cpu")
+        if Ranks.launched().count > 1:
+            if (local := int(os.environ["LOCAL_RANK"])) >= torch.cuda.device_count():
+                raise BadInput(f"This machine has no GPU {local}. Start one process for each GPU, or use --device cpu.")
+            torch.cuda.set_device(local)
+        return torch.device("cuda", torch.cuda.current_device())
 
     @cached_property
     def uses_bf16(self) -> bool:
@@ -50,6 +61,27 @@ class Runtime:
         import torch
 
         return torch.autocast(self.torch_device.type, torch.bfloat16, enabled=self.uses_bf16)
+
+    def require_memory(self, on_host: float, in_training: float, job: str, remedy: str) -> None:
+        """A model takes `on_host` bytes when it is made, and `in_training` bytes on the device."""
+        import torch
+
+        is_gpu = self.torch_device.type == "cuda"
+        require_memory(on_host if is_gpu else in_training, job, remedy)
+        if is_gpu:
+            free = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+            require_room(in_training, free, "GPU memory", job, f"{remedy}, or use --device cpu")
+
+    def resident(self, array: Any) -> torch.Tensor | None:
+        """A large array on the GPU, if it takes less than half of what is free there."""
+        import torch
+
+        if array is None or self.torch_device.type == "cpu" or 2 * array.nbytes > torch.cuda.mem_get_info()[0]:
+            return None
+        whole = torch.empty(array.shape, dtype=torch.as_tensor(array[:0].copy()).dtype, device=self.torch_device)
+        for at in range(0, len(array), ROWS_AT_ONCE):
+            whole[at : at + ROWS_AT_ONCE] = torch.from_numpy(array[at : at + ROWS_AT_ONCE].copy())
+        return whole
 
     def tensors(self, arrays: Mapping[str, Any]) -> dict[str, torch.Tensor]:
         """Arrays as tensors on the device, without waiting for the copy. Names in "host_" stay on the CPU."""

@@ -11,7 +11,7 @@ WEIGHTS_FILE = "weights.safetensors"
 def save_weights(model: nn.Module, folder: Path) -> None:
     # Copied, since cuDNN keeps a recurrent layer's weights in one shared buffer.
     (folder / WEIGHTS_FILE).write_bytes(
-        save({key: each.to("cpu", copy=True) for key, each in model.state_dict().items()})
+        save({key: each.to("cpu", copy=True).contiguous() for key, each in model.state_dict().items()})
     )
 
 

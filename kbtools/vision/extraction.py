@@ -13,6 +13,8 @@ import numpy as np
 from kbtools.errors import BadInput, KbtoolsError
 from kbtools.files.durable import replacing, sha256
 from kbtools.progress import progress
+from kbtools.ranks import current_ranks
+from kbtools.resources import require_disk
 from kbtools.training.runtime import Runtime
 from kbtools.vision.content import ImageContent
 from kbtools.vision.extraction_config import NONE, ExtractionConfig
@@ -64,13 +66,19 @@ class Extraction:
 
         def build(stage: Stage) -> dict[str, Any]:
             contents = self._contents(pass_name, self._earlier(kind, model), stage.work, model.get("model") == NONE)
+            if not current_ranks().leads:
+                return {}
             return write_store(stage.out, map(finish, contents)) | {"failed": self.failed}
 
         artifact = self.workspace.publish(
-            Recipe(kind, 1, {"pass": model, "photos": listing, **recorded}, inputs or {}), build
+            Recipe(kind, 1, {"pass": model, "photos": listing, **recorded}, inputs or {}), build, together=True
         )
         self.failed |= artifact.metrics["failed"]
         return artifact
+
+    def _bytes_each(self, pass_name: str) -> int:
+        """With the default models."""
+        return {"backbone": 2 * 2048 * self.config.grid**2, "detector": 2 * 256 * 16}.get(pass_name, 4096)
 
     def _earlier(self, kind: str, model: dict[str, Any]) -> dict[str, tuple[FeatureStore, str]]:
         """Where the same model's output for a photo is stored already, by the photo's digest."""
@@ -93,22 +101,33 @@ class Extraction:
 
         wanted = [image for image in self.photos if image not in self.failed]
         new = {i: self.photos[i] for i in wanted if not (skipped or self.digests[i] in earlier or saved(i).exists())}
+        ranks = current_ranks()
+        new = {
+            image: self.photos[image] for image in ranks.leaders(list(new))
+        }  # a quick rank's files must not change a slow one's list
+        # Each result is written twice: on its own, to resume from, and then into the store.
+        job, size = f"Running the {pass_name} on {len(new):,} photos", 2 * len(new) * self._bytes_each(pass_name)
+        require_disk(work, size, job, "Lower --grid, or leave the grid out with --backbone none")
         with progress(f"Running the {pass_name}", len(wanted), " photos", len(wanted) - len(new)) as bar:
-            for image, result in self.extractor.run_pass(pass_name, new):
+            for image, result in self.extractor.run_pass(pass_name, dict([*new.items()][ranks.rank :: ranks.count])):
                 if isinstance(result, BadInput):
                     self.failed[image] = str(result)
                 else:
                     _save(saved(image), result)
-                bar.update()
+                bar.update(ranks.count)
+        self.failed |= {image: why for each in ranks.everyones(self.failed) for image, why in each.items()}
         if len(self.failed) == len(self.photos):
             raise BadInput(f"None of the photos could be read. {next(iter(self.failed.values()))}")
-        for image in (image for image in wanted if image not in self.failed):
+
+        def content_of(image: str) -> ImageContent:
             digest = self.digests[image]
             if digest in earlier:
                 content = earlier[digest][0][earlier[digest][1]]
             else:
                 content = ImageContent("") if skipped else _load(saved(image))
-            yield replace(content, image=image, digest=digest)
+            return replace(content, image=image, digest=digest)
+
+        return (content_of(image) for image in wanted if image not in self.failed)
 
 
 def _save(path: Path, content: ImageContent) -> None:

@@ -20,8 +20,8 @@ _Coordinate = Annotated[float, msgspec.Meta(ge=-1e6, le=1e6)]
 
 
 class _Object(msgspec.Struct):
-    label: str
     box: tuple[_Coordinate, _Coordinate, _Coordinate, _Coordinate]
+    label: str = ""
     score: Annotated[float, msgspec.Meta(ge=0, le=1)] = 1.0
 
 
@@ -34,6 +34,14 @@ class _Image(msgspec.Struct):
 
 
 def read_objects(path: Path) -> Iterator[ImageContent]:
+    return (_content(image, record) for image, record in _records(path))
+
+
+def read_pixel_boxes(path: Path) -> dict[str, list[tuple[float, float, float, float]]]:
+    return {image: [each.box for each in record.objects or []] for image, record in _records(path)}
+
+
+def _records(path: Path) -> Iterator[tuple[str, _Image]]:
     first_seen: dict[str, tuple[int, int]] = {}
     for number, record in read_json_lines(path, _Image, _LINE):
         if record.objects is None and record.labels is None:
@@ -42,17 +50,19 @@ def read_objects(path: Path) -> Iterator[ImageContent]:
         line, earlier = first_seen.setdefault(image, (number, fingerprint))
         if earlier != fingerprint:
             raise BadInput(f"{path}, line {number}: image {image} differs from line {line}. Keep one of them.")
+        if any(x2 < x1 or y2 < y1 for x1, y1, x2, y2 in (each.box for each in record.objects or [])):
+            raise BadInput(
+                f"{path}, line {number}: a box ends before it starts. Write boxes as x1, y1, x2, y2, not x, y, w, h."
+            )
         if line == number:
-            yield _content(image, record, f"{path}, line {number}")
+            yield image, record
     if not first_seen:
         raise BadInput(f"{path} describes no images. Each line must be {_LINE}.")
 
 
-def _content(image: str, record: _Image, place: str) -> ImageContent:
+def _content(image: str, record: _Image) -> ImageContent:
     objects = sorted(record.objects or [], key=lambda each: -each.score)
     boxes = np.array([each.box for each in objects], np.float32).reshape(-1, 4)
-    if (boxes[:, 2:] < boxes[:, :2]).any():
-        raise BadInput(f"{place}: a box ends before it starts. Write boxes as x1, y1, x2, y2, not x, y, w, h.")
     side = max(record.width or 0, record.height or 0) or max(COCO_LONGER_SIDE, boxes.max(initial=0))
     return ImageContent(
         image,

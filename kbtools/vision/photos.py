@@ -9,12 +9,14 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from kbtools.errors import BadInput
+from kbtools.files.streams import require_file
 from kbtools.records import image_key
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
 # Never EPS and the like, which Pillow would hand to another program.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
 MOST_PIXELS = 120_000_000
+LARGEST_FILE = 512 << 20
 LONGEST_SIDE = 1333  # no model here looks at more
 
 
@@ -44,6 +46,18 @@ def photos_of(images: Collection[str], photos: dict[str, Path]) -> dict[str, Pat
         if image and image not in found and (key := files.get(name)):
             found[image] = photos[key]
     return found
+
+
+def read_photo(path: str | Path) -> bytes:
+    if require_file(path).stat().st_size > LARGEST_FILE:
+        raise BadInput(f"{path} is larger than the limit of {LARGEST_FILE >> 20} MB for a photo. Scale it down.")
+    return Path(path).read_bytes()
+
+
+def full_size(content: bytes) -> tuple[int, int]:
+    """Of a photo that `decode` accepts, before it is scaled down."""
+    with warnings.catch_warnings(action="ignore"):
+        return Image.open(io.BytesIO(content), formats=FORMATS).size
 
 
 def decode(content: bytes, name: str) -> Image.Image:

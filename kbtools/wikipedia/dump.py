@@ -4,6 +4,7 @@ import html
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 from xml.etree import ElementTree
 
 import msgspec
@@ -13,12 +14,15 @@ from kbtools.files.streams import open_bytes, read_json_lines, read_lines, read_
 from kbtools.wikipedia.articles import ENGLISH_WIKIPEDIA, Article, Redirect, article_url
 
 FORMATS = 'a MediaWiki XML dump, WikiExtractor output, or JSON lines of {"title": …, "text": …}'
+MAX_PAGE_BYTES = 32 << 20  # Wikipedia allows 2 MB
 _READING = "Reading articles"
 
 
 class _JsonArticle(msgspec.Struct):
-    title: str
-    text: str
+    title: str = ""
+    text: str | None = None
+    namespace: int | str = 0  # a Cirrus search dump has this, and an "index" line before each page
+    index: object = None
     url: str | None = None
     revid: int | str | None = None
 
@@ -53,8 +57,13 @@ def _plain_article(title: str, text: str, url: str | None, revision: object = No
 
 
 def _json_lines(path: Path) -> Iterator[Article]:
-    for _, record in read_json_lines(path, _JsonArticle, '{"title": …, "text": …}', _READING):
-        yield _plain_article(record.title, record.text, record.url, record.revid)
+    line = '{"title": …, "text": …}'
+    for number, record in read_json_lines(path, _JsonArticle, line, _READING):
+        if record.text is not None and record.title:
+            if str(record.namespace) == "0":
+                yield _plain_article(record.title, record.text, record.url, record.revid)
+        elif record.index is None:
+            raise BadInput(f'{path}, line {number}: "title" or "text" is missing. Each line must be {line}.')
 
 
 def _extractor_documents(path: Path) -> Iterator[Article]:
@@ -75,11 +84,26 @@ def _extractor_documents(path: Path) -> Iterator[Article]:
         raise BadInput(f"{path} is truncated: the <doc> on line {opened_at} never ends. Run WikiExtractor again.")
 
 
+class _PageAtATime:
+    """The parser holds a page until it ends, so one that never does must be refused."""
+
+    def __init__(self, stream: IO[bytes], path: Path) -> None:
+        self.stream, self.path, self.unfinished = stream, path, 0
+
+    def read(self, size: int = 1 << 14) -> bytes:
+        self.unfinished += size
+        if self.unfinished > MAX_PAGE_BYTES:
+            limit = f"the limit of {MAX_PAGE_BYTES >> 20} MB"
+            raise BadInput(f"{self.path} has a page past {limit}. Use a pages-articles dump, which has no history.")
+        return self.stream.read(size)
+
+
 def _xml_pages(path: Path) -> Iterator[Article | Redirect]:
     site = ENGLISH_WIKIPEDIA
     with open_bytes(path, _READING) as stream:
         try:
-            events = ElementTree.iterparse(stream, ("start", "end"))
+            source = _PageAtATime(stream, path)
+            events = ElementTree.iterparse(source, ("start", "end"))
             _, root = next(events)
             for event, element in events:
                 name = element.tag.rpartition("}")[2] if event == "end" else None
@@ -89,6 +113,7 @@ def _xml_pages(path: Path) -> Iterator[Article | Redirect]:
                     if page := _page(element, site):
                         yield page
                     root.clear()
+                    source.unfinished = 0
         except ElementTree.ParseError as error:
             place = f"{path}, line {error.position[0]}"
             raise BadInput(f"{place}: the XML is truncated or damaged ({error.msg}). Download it again.") from None

@@ -8,7 +8,9 @@ from typing import Any
 from kbtools.config import require_at_least
 from kbtools.errors import BadInput
 from kbtools.files.download import address, local_copy
+from kbtools.files.streams import COMPRESSIONS
 from kbtools.progress import log
+from kbtools.resources import require_disk
 from kbtools.wikipedia.cleaning import Page, cleaned
 from kbtools.wikipedia.dump import dump_files, read_dump
 from kbtools.wikipedia.writer import write_corpus
@@ -51,6 +53,9 @@ def build_wikipedia(
         path = local_copy(location, workspace.cache, "Fetch a dump another way, then run: kbtools build-wikipedia FILE")
         files = dump_files(path)
         recipe = Recipe("wikipedia", VERSION, sources=[Source.of(file) for file in files], credit=CREDIT)
+        if not workspace.finished(recipe):
+            packed = sum(file.stat().st_size * (1 if file.suffix.lower() in COMPRESSIONS else 0.25) for file in files)
+            require_disk(workspace.root, packed, f"The corpus from {path}", "Name a smaller dump, such as simple")
         log.info("Reading %s", path)
         artifact = _publish(workspace, recipe, chain.from_iterable(map(read_dump, files)), workers, str(path))
     workspace.point("wikipedia", CURRENT, artifact)

@@ -2,16 +2,23 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from kbtools.errors import KbtoolsError
-from kbtools.files.durable import sha256
+from kbtools.files.durable import checksum, sha256
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+_ID = re.compile(r"[\w-]+/[\w-]+")
+_FIELDS = {"recipe": str, "settings": dict, "inputs": dict, "metrics": dict, "credit": str, "files": dict}
+
+_OPENED: ContextVar[dict[Path, "Artifact"]] = ContextVar("opened")
 
 
 @dataclass(frozen=True)
@@ -27,12 +34,23 @@ class Artifact:
             manifest = json.loads((path / MANIFEST).read_text(encoding="utf-8"))
             if manifest["format"] > FORMAT_VERSION:
                 raise KbtoolsError(f"{path} was written by a newer kbtools. Upgrade kbtools to read it.")
-            intact = all((path / name).stat().st_size == size for name, size in manifest["files"].items())
+            intact = (
+                all(isinstance(manifest[name], kind) for name, kind in _FIELDS.items())
+                and all(_ID.fullmatch(each) for each in manifest["inputs"].values())
+                and all((path / name).stat().st_size == size for name, size in manifest["files"].items())
+            )
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             intact = False
         if not intact:
-            raise KbtoolsError(f"{path} is damaged. Delete that folder and rerun the command that built it.")
-        return cls(path, manifest)
+            raise _damaged(path)
+        artifact = _OPENED.get({})[path] = cls(path, manifest)
+        return artifact
+
+    def verify(self) -> None:
+        """Read every byte. Opening compares only sizes, so that a look-up stays quick."""
+        for name, expected in self.manifest.get("checksums", {}).items():
+            if checksum(self.path / name) != expected:
+                raise _damaged(self.path)
 
     @property
     def kind(self) -> str:
@@ -65,6 +83,30 @@ class Artifact:
 
     def find(self, kind: str) -> "Artifact | None":
         return next((artifact for artifact in self.lineage() if artifact.kind == kind), None)
+
+
+def verify_all(artifacts: Iterable[Artifact]) -> None:
+    for artifact in {each.path: each for each in artifacts}.values():
+        artifact.verify()
+
+
+@contextmanager
+def naming_damage() -> Iterator[None]:
+    """Each library fails in its own way on a damaged file, so after any surprise the files in use are checked."""
+    opened: dict[Path, Artifact] = {}
+    token = _OPENED.set(opened)
+    try:
+        yield
+    except Exception as error:
+        if not isinstance(error, KbtoolsError | MemoryError | BrokenPipeError):
+            verify_all(each for each in opened.values() if each.path.exists())
+        raise
+    finally:
+        _OPENED.reset(token)
+
+
+def _damaged(path: Path) -> KbtoolsError:
+    return KbtoolsError(f"{path} is damaged. Delete that folder and rerun the command that built it.")
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,8 @@
 import json
 import shutil
 from collections.abc import Iterator
+from contextlib import nullcontext, suppress
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +16,23 @@ HEADLINES = ("nodes", "edges", "splits", "images", "articles", "sentences", "acc
 REPLACEABLE = ("graph", "embeddings", "dataset", "features", "captions", "wikipedia", "articlenet")
 
 
-def status(workspace: Workspace) -> dict[str, Any]:
-    """What is in use. A `stale` entry still works, from inputs that have been rebuilt since."""
-    entries, problems = [], []
+def status(workspace: Workspace, verify: bool = False) -> dict[str, Any]:
+    """What is in use. A `stale` entry still works, from inputs that have been rebuilt since.
+
+    `verify` reads every file, to find damage that left its size alone.
+    """
+    entries, problems = [], _installation_problems()
     for role in ROLES:
         for name in workspace.names(role):
             try:
                 entries.append((role, name, list(workspace.require(role, name).lineage())))
             except KbtoolsError as error:
                 problems.append(str(error))
+    for artifact in {each.id: each for _, _, lineage in entries for each in lineage}.values() if verify else ():
+        try:
+            artifact.verify()
+        except KbtoolsError as error:
+            problems.append(str(error))
     current = {each.id for role, _, lineage in entries for each in (lineage if role == "conceptnet" else lineage[:1])}
     in_use = [
         {
@@ -39,22 +49,38 @@ def status(workspace: Workspace) -> dict[str, Any]:
         "workspace": str(workspace.root),
         "in_use": in_use,
         "unfinished": unfinished,
-        "problems": problems,
+        "problems": list(dict.fromkeys(problems)),
     }
 
 
 def prune(workspace: Workspace, delete: bool = False) -> dict[str, Any]:
-    """List, and with `delete` remove, the artifacts that nothing in use and no unfinished work needs."""
-    roots = [workspace.lookup(role, name) for role in ROLES for name in workspace.names(role)]
-    for path in _unfinished(workspace):
-        roots += [Artifact.open(workspace.artifacts / each) for each in json.loads(path.read_text("utf-8")).values()]
-    needed = {each.id for root in roots if root for each in root.lineage()}
-    spare = [path for path in sorted(workspace.artifacts.glob("*/*")) if not _is_needed(path, needed)]
-    listed = [{"artifact": f"{path.parent.name}/{path.name}", "bytes": _size(path)} for path in spare]
-    for path in spare if delete else ():
-        # Renamed first, so that a kill leaves no half-deleted artifact to be reused.
-        shutil.rmtree(path.rename(path.with_name(f"deleting-{path.name}")))
+    """List, and with `delete` remove, the artifacts that no ref, unfinished work or running command needs."""
+    with workspace.lease.pruning_paused() if workspace.is_writable else nullcontext():
+        needed = _needed(workspace)
+        spare = [path for path in sorted(workspace.artifacts.glob("*/*")) if not _is_needed(path, needed)]
+        listed = [{"artifact": f"{path.parent.name}/{path.name}", "bytes": _size(path)} for path in spare]
+        for path in spare if delete else ():
+            # Renamed first, so that a kill leaves no half-deleted artifact to be reused.
+            shutil.rmtree(path.rename(path.with_name(f"deleting-{path.name}")))
     return {"deleted" if delete else "would_delete": listed}
+
+
+def _needed(workspace: Workspace) -> set[str]:
+    """Refs are read last, since a command that ends meanwhile has set its ref by then."""
+    held = list(workspace.lease.of_others()) if workspace.is_writable else []
+    for path in _unfinished(workspace):
+        with suppress(FileNotFoundError):
+            held += json.loads(path.read_text("utf-8")).values()
+    paths = (workspace.artifacts / each for each in held)
+    roots: list[Artifact | None] = [Artifact.open(path) for path in paths if path.exists()]
+    roots += [workspace.lookup(role, name) for role in ROLES for name in workspace.names(role)]
+    return {each.id for root in roots if root for each in root.lineage()}
+
+
+def _installation_problems() -> list[str]:
+    if all(any(distributions(name=name)) for name in ("faiss-cpu", "faiss-gpu")):
+        return ["faiss-cpu and faiss-gpu overwrite each other. Uninstall both, then install kbtools again."]
+    return []
 
 
 def _summary(artifacts: list[Artifact]) -> dict[str, Any]:

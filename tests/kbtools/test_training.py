@@ -119,3 +119,14 @@ def test_the_packed_gru_matches_torchs_in_values_and_gradients():
     ours, theirs = gru.read(packed.data, packed.batch_sizes), gru(packed)[0].data
     assert_close(ours, theirs)
     assert_close(*(torch.autograd.grad(each.square().sum(), list(gru.parameters())) for each in (ours, theirs)))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_replayed_steps_train_as_plain_ones_do(tmp_path):
+    weights = []
+    for graphs in (False, True):
+        task, batches = Regression(), Batches(len(DATA), 8, 0, lambda indices, _: {"x": DATA[indices]})
+        task.layers[1].p, task.padded_axes = 0, lambda: {"x": (0,)}
+        fit(task, batches, Schedule(6, clip=1.0), Runtime("cuda", "fp32", graphs), tmp_path / str(graphs), "test")
+        weights.append(task.state_dict())
+    assert_close(*weights)

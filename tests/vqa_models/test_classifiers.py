@@ -1,21 +1,24 @@
-"""One suite for every model in the catalog."""
+"""One suite for every classifier in the catalog."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from plain_models import plain_copy
 from torch.testing import assert_close
 
 from kbtools.training.runtime import Runtime
+from kbtools.training.step import in_buckets
 from kbtools.training.weights import load_weights, save_weights
 from vqa_models.catalog import CATALOG
 from vqa_models.classifier import Shapes
-from vqa_models.config import LOSSES
-from vqa_models.task import answer_loss
+from vqa_models.config import CHOICES
+from vqa_models.task import PADDED_AXES, answer_loss
 
 WORDS, ANSWERS, SIZE, PIXELS, MEMORY = 40, 12, 6, 5, 7
-every_model = pytest.mark.parametrize("name", CATALOG)
+CLASSIFIERS = [name for name, entry in CATALOG.items() if entry.package == "vqa_models.architectures"]
+every_model = pytest.mark.parametrize("name", CLASSIFIERS)
 ABLATIONS = [("mcan-kc", {"captions": "none"}), *(("ccan", {"ablation": number}) for number in range(1, 5))]
 
 
@@ -64,7 +67,7 @@ def padded_with_noise(batch):
     return {name: longer(name, values) for name, values in batch.items()}
 
 
-@pytest.mark.parametrize(("name", "changes"), [*((name, {}) for name in CATALOG), *ABLATIONS])
+@pytest.mark.parametrize(("name", "changes"), [*((name, {}) for name in CLASSIFIERS), *ABLATIONS])
 def test_padding_and_batch_mates_do_not_change_the_logits(name, changes, batch):
     model = new_model(name, **changes).eval()
     logits = model(batch).logits
@@ -102,7 +105,7 @@ def test_a_step_at_paper_size_reaches_every_weight(name, batch):
     assert [key for key, weight in trainable.items() if weight.grad is None or not weight.grad.isfinite().all()] == []
 
 
-@pytest.mark.parametrize("kind", LOSSES)
+@pytest.mark.parametrize("kind", CHOICES["loss"])
 def test_losses_match_their_dense_forms(kind):
     logits = torch.randn(2, 4)
     votes, credits = torch.tensor([[6.0, 2.0, 0.0], [0.0, 0.0, 0.0]]), torch.tensor([[1.0, 0.6, 0.0], [0.0, 0.0, 0.0]])
@@ -118,3 +121,24 @@ def test_losses_match_their_dense_forms(kind):
     }
     mean = torch.stack([answer_loss(kind, logits, batch) for _ in range(2000 if kind == "sampled-ce" else 1)]).mean()
     assert mean.item() == pytest.approx(expected[kind].item() / 2, rel=0.05 if kind == "sampled-ce" else 1e-5)
+
+
+@every_model
+def test_it_matches_its_plain_formulation_in_values_and_gradients(name, batch):
+    model = new_model(name).eval()
+    sides = [(each(batch).logits, list(each.parameters())) for each in (model, plain_copy(model))]
+    assert_close(sides[0][0], sides[1][0], atol=1e-4, rtol=1e-4)
+    gradients = [torch.autograd.grad(answer_loss("soft-ce", logits, batch), weights) for logits, weights in sides]
+    assert_close(*gradients, atol=1e-4, rtol=1e-3)
+
+
+@every_model
+def test_a_step_can_be_recorded(name, batch):
+    """A CUDA graph needs few shapes, and no value read off the device. Reading one on `meta` is an error."""
+    model, arrays = new_model(name).eval(), {key: values.numpy() for key, values in batch.items()}
+    padded = Runtime("cpu").tensors(in_buckets(arrays, PADDED_AXES))
+    assert padded["tokens"].shape == (SIZE, 8)
+    assert_close(model(padded).logits, model(batch).logits, atol=1e-4, rtol=1e-4)
+    on_meta = {key: values.to("meta") for key, values in padded.items()}
+    for loss in CHOICES["loss"]:
+        answer_loss(loss, model.train().to("meta")(on_meta).logits, on_meta).backward()

@@ -13,7 +13,6 @@ from kbtools.embeddings.lexicon import Lexicon
 from kbtools.embeddings.space import current_embeddings
 from kbtools.evaluation.bootstrap import paired_interval
 from kbtools.evaluation.tables import format_table
-from kbtools.layers.vocabulary import Vocabulary
 from kbtools.training.runtime import Runtime
 from kbtools.vision.content import ImageContent
 from kbtools.vision.store import FeatureStore
@@ -48,12 +47,9 @@ def test_mcan_kc_needs_captions_and_joins_as_many_as_asked(cli, trained, write):
     images = {example.image for example in Dataset.open(trained).all_examples()}
     captions = [{"image_id": image, "caption": text} for image in images for text in ("One cat.", "Two owls", "Three")]
     cli("import-captions", write("captions.json", json.dumps(captions)))
-    answerer, vocabulary = (
-        RunAnswerer.open(trained, cli("vqa-train", "--model", "mcan-kc", *QUICK)["run"]),
-        Vocabulary(),
-    )
-    arrays, _ = answerer.parts.encode(["What?"], [answerer.spec.image("owl-1")], vocabulary, True)
-    assert [vocabulary.words(0)[each] for each in arrays.caption_tokens[0]] == ["one", "cat", "<sep>", "two", "owls"]
+    answerer = RunAnswerer.open(trained, cli("vqa-train", "--model", "mcan-kc", *QUICK)["run"])
+    arrays, _ = answerer.parts.prepare(answerer.model, answerer.words, ["What?"], [answerer.spec.image("owl-1")], True)
+    assert [answerer.words[each - 1] for each in arrays.caption_tokens[0]] == ["one", "cat", "<sep>", "two", "owls"]
 
 
 def test_the_paper_preset_fetches_glove_and_joins_it_to_the_graphs_vectors(cli, trained, server, monkeypatch):

@@ -6,9 +6,7 @@ from torch.testing import assert_close
 
 from kbtools.layers.attention import Attention, BlockSizes
 from kbtools.layers.counting import Counter
-from vqa_models.architectures.ban import BilinearAttention
 from vqa_models.architectures.ccan import CcanConfig, RegionHead, soft_threshold
-from vqa_models.architectures.mutan import TuckerFusion
 from vqa_models.memory import MemoryNetwork
 
 
@@ -22,24 +20,6 @@ def assert_same(layer, ours, plain):
     direction, weights = torch.randn_like(ours), list(layer.parameters())
     gradients = [torch.autograd.grad(each, weights, direction) for each in (ours, plain)]
     assert_close(*gradients, atol=1e-4, rtol=1e-3)
-
-
-def test_bilinear_attention():
-    layer, regions, words = BilinearAttention(5, 4, 6, 2, 0.0).eval(), torch.randn(3, 7, 5), torch.randn(3, 2, 4)
-    directions = layer.gain * layer.directions / layer.directions.norm()
-    plain = torch.einsum("gk,bik,bjk->bgij", directions, layer.regions(regions), layer.words(words)) + layer.biases
-    assert_same(layer, layer(regions, words), plain)
-
-
-def test_tucker_fusion():
-    layer, first, second = TuckerFusion(4, 5, 6, rank=3), torch.randn(2, 4), torch.randn(2, 5)
-    ranks = [slice(6 * r, 6 * r + 6) for r in range(3)]
-    plain = sum(
-        (first @ layer.first.weight[r].T + layer.first.bias[r])
-        * (second @ layer.second.weight[r].T + layer.second.bias[r])
-        for r in ranks
-    )
-    assert_same(layer, layer(first, second), plain)
 
 
 def test_co_attention():

@@ -49,9 +49,9 @@ function chips(items, text) {
   return element("p", "", ...items.map((item) => weighted(element("span", "chip", text(item)), item.weight / heaviest)));
 }
 
-function drawBoxes(objects) {
+function drawBoxes(objects, most = MOST_BOXES) {
   // Boxes are shares of the longer side, but a grid's cells cover the whole photo.
-  const boxed = objects.filter((each) => each.box).slice(0, MOST_BOXES);
+  const boxed = objects.filter((each) => each.box).slice(0, most);
   const isGrid = objects.some((each) => each.box?.[2] === 1 && each.box?.[3] === 1 && !each.label);
   const [across, down] = photo.size.map((side) => (isGrid ? 1 : Math.max(...photo.size) / side));
   byId("boxes").replaceChildren(...boxed.reverse().map(({ box: [x1, y1, x2, y2], label, weight }) => {
@@ -63,14 +63,23 @@ function drawBoxes(objects) {
   }));
 }
 
+// Pointing at a step, or tabbing to it, boxes the objects that it selected.
+function step({ step: name, objects, answer }, all) {
+  const draw = () => drawBoxes(objects.map((at) => all[at]), Infinity);
+  const button = Object.assign(element("button", "concept", name), { onmouseenter: draw, onfocus: draw });
+  return element("li", "", button, element("span", "quiet", ` → ${answer ?? `${objects.length} selected`}`));
+}
+
 async function answer(question) {
   if (!photo) throw new Error("Choose a photo first.");
   const asked = photo;
   const { answers, evidence } = await call("ask", { question, run: byId("run").value }, asked.file);
-  if (asked === photo) drawBoxes(evidence.objects);
+  if (asked === photo) drawBoxes(evidence.objects, evidence.steps ? Infinity : MOST_BOXES);
   const parts = {
+    program: ["Program", () => element("p", "", evidence.program)],
+    steps: ["Steps", () => list(evidence.steps, (each) => step(each, evidence.objects))],
     words: ["Attention over words", () => chips(evidence.words, (each) => each.word)],
-    objects: ["Attention over the image", () => chips(evidence.objects.slice(0, MOST_OBJECTS), (each) => `${each.label || "region"} ${percent(each.weight)}`)],
+    objects: [evidence.steps ? "Objects" : "Attention over the image", () => chips(evidence.objects.slice(0, MOST_OBJECTS), (each) => `${each.label || "region"} ${percent(each.weight)}`)],
     captions: ["Captions", () => list(evidence.captions, (text) => element("li", "", text))],
     sentences: ["Sentences", () => list(evidence.sentences.slice(0, MOST_SENTENCES), sentence)],
     facts: ["Facts", () => list(evidence.facts, fact)],

@@ -1,0 +1,53 @@
+"""What a kind of model supplies so that `vqa-train`, `ask` and the reports work with it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kbtools.records import Example
+from kbtools.training.runtime import Runtime
+from kbtools.workspace.artifact import Artifact
+from kbtools.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    from kbtools.training.loop import Fitted
+    from vqa_models.answerer import RunAnswerer
+    from vqa_models.run import RunSpec
+
+
+@dataclass(frozen=True)
+class Request:
+    """A call of `vqa_train`. `options` has those given of the ones that the model's catalog entry accepts."""
+
+    workspace: Workspace
+    model: str
+    knowledge: tuple[str, ...]
+    dataset: str | None
+    preset: str
+    config: Any
+    options: Mapping[str, Any]
+    runtime: Runtime
+
+
+@dataclass(frozen=True)
+class Training:
+    """One pass of training. The model is written to `out`; `work` holds its checkpoint."""
+
+    spec: "RunSpec"
+    fitted: list[Example]
+    held_out: list[Example]
+    epochs: int
+    runtime: Runtime
+    out: Path
+    work: Path
+    first_metrics: Mapping[str, Any] = field(default_factory=dict)  # when refitting, those of the first pass
+
+
+@dataclass(frozen=True)
+class Family:
+    """`gather` prepares a run's inputs, and refuses what the model cannot use. `train` also returns metrics."""
+
+    gather: Callable[[Request], dict[str, Artifact]]
+    train: Callable[[Training], tuple["Fitted", dict[str, Any]]]
+    answerer: Callable[[Artifact, Runtime, Artifact | None], "RunAnswerer[Any]"]
