@@ -1,0 +1,50 @@
+"""The reader's settings."""
+
+from dataclasses import dataclass, field
+from os import environ
+
+from kbtools.layers.pretrained import model_name
+from vqa_models.architectures.mutan import MutanConfig
+from vqa_models.config import ClassifyingConfig
+
+SMALL_ENCODER, LARGE_ENCODER = "sentence-transformers/all-MiniLM-L12-v2", "sentence-transformers/all-mpnet-base-v2"
+
+
+@dataclass(frozen=True)
+class ReaderConfig(ClassifyingConfig):
+    """`answers` come from the training questions; the graph and the sentences add more, which training never
+    sees. `region_dropout` hides a share of the labels' words.
+    """
+
+    encoder: str = field(default_factory=lambda: environ.get("KBTOOLS_ENCODER", SMALL_ENCODER))
+    answers: int = 5000
+    graph_answers: int = 1000
+    sentence_answers: int = 500
+    tokens: int = 48
+    context_tokens: int = 96
+    prefer_grid: bool = True
+    region_dropout: float = 0.3
+    dropout: float = 0.1
+    fact_questions: int = 80_000
+    fact_rate: float = 1.5e-4
+    learning_rate: float = 1e-4
+    head_rate: float = 1e-3
+    answer_rate: float = 3e-3
+    weight_decay: float = 0.01
+    clip: float | None = 1.0
+    batch_size: int = 32
+    epochs: int = 5
+    partner_epochs: int = 28
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "encoder", model_name(self.encoder))
+
+    @property
+    def partner_config(self) -> MutanConfig:
+        shared = {name: getattr(self, name) for name in ("regions", "prefer_grid", "captions", "control", "seed")}
+        return MutanConfig(**shared, epochs=self.partner_epochs, patience=None)
+
+
+# No paper describes this model, so "paper" is the size that a GPU calls for.
+PRESETS = {"small": ReaderConfig(), "paper": ReaderConfig(encoder=LARGE_ENCODER, learning_rate=5e-5, fact_rate=1e-4)}
