@@ -1,0 +1,93 @@
+"""NS-CL's settings."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kbtools.errors import BadInput
+from kbtools.layers.pretrained import model_name
+from vqa_models.config import RunConfig
+
+
+class Lesson(NamedTuple):
+    """It lasts until a share of the training is done. A question's `groups` are the objects that its text names."""
+
+    until: float
+    objects: int
+    groups: int
+    perception_learns: bool = True
+
+
+@dataclass(frozen=True)
+class NsclConfig(RunConfig):
+    """A batch is `batch_size` pictures with up to `questions_each` of their questions.
+
+    From answers, each question's `beam` programs are run. With `soft_reward`, a program earns the chance that
+    it gives the right answer; without, 1 or 0.
+    """
+
+    supervision: str = "answers"
+    backbone: str = "timm/resnet18.tv_in1k"
+    picture_side: int = 64
+    zoom: int | None = 64
+    geometry: bool = True
+    box_noise: float = 0.03
+    scene_weight: float = 0.1
+    pair_map_weight: float = 0.1
+    pool: int = 4
+    map_width: int = 64
+    pair_width: int = 16
+    word_width: int = 32
+    position_width: int = 8
+    parser_width: int = 64
+    parser_dropout: float = 0.1
+    beam: int = 12
+    soft_reward: bool = True
+    trust: float = 1.0
+    lessons: tuple[Lesson, ...] = (Lesson(0.1, 5, 1), Lesson(0.25, 7, 2), Lesson(0.4, 32, 3), Lesson(1, 32, 7))
+    learning_rate: float = 1e-3
+    backbone_rate: float = 1e-4
+    parser_rate: float = 3e-3
+    concept_rate: float = 3e-2
+    weight_decay: float = 0.01
+    clip: float | None = 5.0
+    batch_size: int = 4
+    questions_each: int = 48
+    epochs: int = 16
+    detector_epochs: int = 20
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "backbone", model_name(self.backbone))
+        if not self.lessons:
+            raise BadInput("lessons is empty. For no curriculum, write lessons = [[1, 32, 7]].")
+
+
+PRESETS = {
+    "small": NsclConfig(),
+    "paper": NsclConfig(
+        backbone="timm/resnet34.tv_in1k",
+        picture_side=256,
+        zoom=None,
+        geometry=False,
+        box_noise=0.0,
+        scene_weight=1.0,
+        pool=7,
+        map_width=256,
+        pair_width=256,
+        word_width=300,
+        position_width=50,
+        parser_width=256,
+        parser_dropout=0.5,
+        soft_reward=False,
+        lessons=(Lesson(0.15, 3, 1), Lesson(0.45, 5, 2), Lesson(0.6, 32, 7, False), Lesson(1, 32, 7)),
+        backbone_rate=1e-3,
+        parser_rate=1e-3,
+        concept_rate=1e-3,
+        weight_decay=1e-4,
+        rate_steps=((0, 1.0), (61, 0.1)),
+        clip=None,
+        batch_size=32,
+        questions_each=1,
+        epochs=100,
+    ),
+}
