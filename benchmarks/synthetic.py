@@ -85,7 +85,7 @@ def clevr(folder: Path, pictures: int) -> Path:
 
 def _scene(path: Path, rng: np.random.Generator) -> dict:
     picture, objects = Image.new("RGB", (480, 320), "#888"), []
-    for place, colour in enumerate(rng.permutation(list(COLOURS))[: rng.integers(2, 4)]):
+    for place, colour in enumerate(rng.permutation(list(COLOURS))[: rng.integers(1, 4)]):
         x, y, shape = (
             80 + 150 * place + int(rng.integers(30)),
             int(rng.integers(70, 250)),
@@ -111,6 +111,8 @@ def _questions_about(scene: dict) -> Iterable[dict]:
         return {"image_filename": scene["image_filename"], "question": text, "answer": answer, "program": program}
 
     colours = [each["color"] for each in scene["objects"]]
+    if len(colours) == 1:
+        yield question("What color is the thing?", colours[0], "unique", "query_color")
     for colour in COLOURS:
         yield question(f"Is there a {colour} thing?", colour in colours, f"filter_color {colour}", "exist")
         yield question(f"How many {colour} things are there?", colours.count(colour), f"filter_color {colour}", "count")

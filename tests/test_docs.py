@@ -1,8 +1,17 @@
 import re
+import shlex
+import shutil
 from importlib import import_module
 from pathlib import Path
 
+import pytest
+import synthetic
+import typer
+from kbtools_cli.cli import app
+
 from vqa_models.catalog import CATALOG, Entry
+from vqa_models.demo import SAMPLE
+from vqa_models.nscl.vocabulary import ConceptVocabulary
 
 ROOT = Path(__file__).parents[1]
 PYTHON_PAGE = (ROOT / "docs" / "python.md").read_text("utf-8")
@@ -14,6 +23,39 @@ def test_the_python_examples_run(trained, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(re.findall(r"```python\n(.*?)```", PYTHON_PAGE, re.DOTALL)), {})
     assert "giraffe IsA animal 1.0" in capsys.readouterr().out
+
+
+# These need a download, a server or data that is not here. Other tests run them against stand-ins.
+ONLY_PARSED = re.compile(r"build-conceptnet$|official|postgresql|serve|FILE|--dataset \w*vqa|features$|Coffee")
+
+
+@pytest.mark.parametrize("page", ["../README", "conceptnet", "wikipedia", "data", "models", "nscl"])
+def test_the_command_lines_run(page, cli, trained, write, photo, tiny_resnet, tmp_path, monkeypatch):
+    blocks = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / f"docs/{page}.md").read_text("utf-8"), re.DOTALL))
+    monkeypatch.chdir(write("photo.jpg", photo()).parent)
+    write("FOLDER/a.jpg", photo())
+    shutil.copy(cli("evaluate")["predictions"], tmp_path)
+    shutil.copy(SAMPLE / "facts.csv", tmp_path)
+    synthetic.clevr(tmp_path / "CLEVR_v1.0", 3)
+    for line in re.findall(r"^kbtools (.*?)\s*(?:#.*)?$", blocks, re.MULTILINE):
+        arguments = shlex.split(line.replace("RUN", "demo").replace("--seeds 3", "--seeds 1"))
+        if ONLY_PARSED.search(line):
+            command = typer.main.get_command(app)
+            while hasattr(command, "commands"):
+                command = command.commands[arguments.pop(0)]
+            command.make_context(line, arguments)
+            continue
+        arguments += ["--epochs", 1] * bool(re.match("vqa-train|train-|grid|build-conceptnet", line))
+        arguments += ["--set=partner_epochs=1"] * ("reader" in line)
+        arguments += [f"--set=backbone={tiny_resnet}", "--set=detector_epochs=1"] * ("--model nscl" in line)
+        arguments += ["--run", "demo"] * (arguments[0] == "ask" and "--run" not in line)
+        assert cli(*arguments), line
+
+
+def test_the_example_vocabulary_is_read(write):
+    [source] = re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / "nscl.md").read_text("utf-8"), re.DOTALL)
+    sketch = ConceptVocabulary.read(write("words.toml", source)).sketch("How ripe is the item on top of mature things?")
+    assert [slot.words for slot in sketch.slots] == [("ripeness",), (), ("above",), ("ripe",)]
 
 
 def test_a_model_is_added_in_one_file(cli, trained, write, monkeypatch):

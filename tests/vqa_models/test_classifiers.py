@@ -1,20 +1,25 @@
 """One suite for every classifier in the catalog."""
 
+import sys
 from dataclasses import replace
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from plain_models import plain_copy
 from torch.testing import assert_close
+from training_speed import made_up
 
+from kbtools.training.loop import fit
 from kbtools.training.runtime import Runtime
 from kbtools.training.step import in_buckets
 from kbtools.training.weights import load_weights, save_weights
+from vqa_models.architectures.mlp import Mlp
 from vqa_models.catalog import CATALOG
 from vqa_models.classifier import Shapes
 from vqa_models.config import CHOICES
-from vqa_models.task import PADDED_AXES, answer_loss
+from vqa_models.task import PADDED_AXES, VqaTask, answer_loss
 
 WORDS, ANSWERS, SIZE, PIXELS, MEMORY = 40, 12, 6, 5, 7
 CLASSIFIERS = [name for name, entry in CATALOG.items() if entry.package == "vqa_models.architectures"]
@@ -142,3 +147,27 @@ def test_a_step_can_be_recorded(name, batch):
     on_meta = {key: values.to("meta") for key, values in padded.items()}
     for loss in CHOICES["loss"]:
         answer_loss(loss, model.train().to("meta")(on_meta).logits, on_meta).backward()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs sparse files")
+def test_pixels_stream_from_a_store_larger_than_memory_or_stay_on_the_device(tmp_path, monkeypatch):
+    arrays, targets = made_up(8, 3, 14, ANSWERS)
+    pixels, rows = arrays.pixels, arrays.questions.pixel_rows.copy()
+    rows[::4] = -1
+    with (tmp_path / "vectors").open("wb") as file:
+        file.write(pixels.tobytes())
+        file.truncate(pixels.nbytes * (2 * psutil.virtual_memory().total // pixels.nbytes))
+    huge = np.memmap(tmp_path / "vectors", pixels.dtype, "r").reshape(-1, pixels.shape[1])
+
+    def loss(table, folder):
+        torch.manual_seed(0)
+        config = replace(Mlp.PRESETS["small"], batch_size=4)
+        model = Mlp(config, Shapes(10_000, 4, 0, pixels.shape[1], 0, np.ones((ANSWERS, 1))))
+        stored = replace(arrays, questions=replace(arrays.questions, pixels=table, pixel_rows=rows))
+        task = VqaTask(model, config, stored, targets, 8, cpu := Runtime("cpu", "fp32"))
+        return fit(task, task.batches(), config.schedule(2), cpu, tmp_path / folder, "test").metrics["loss"]
+
+    streamed = loss(huge, "streamed")
+    (tmp_path / "vectors").unlink()
+    monkeypatch.setattr(Runtime, "resident", lambda self, array: torch.tensor(array))
+    assert loss(pixels, "resident") == streamed

@@ -130,7 +130,7 @@ def test_any_program_is_read_whole_or_refused_by_its_number(write, calls):
 
 @pytest.fixture(scope="module")
 def shapes(tmp_path_factory):
-    return synthetic.clevr(tmp_path_factory.mktemp("shapes"), 30)
+    return synthetic.clevr(tmp_path_factory.mktemp("shapes"), 48)
 
 
 @pytest.fixture(scope="module")
@@ -146,7 +146,14 @@ def learned(shapes, tiny_resnet, tmp_path_factory):
         text = text.replace(label, "hidden")
     scenes.write_text(text)
     import_dataset(workspace, "clevr", blind)
-    settings = {"epochs": 20, "detector_epochs": 14, "zoom": 32, "picture_side": 32, "backbone_rate": 1e-3}
+    settings = {
+        "epochs": 16,
+        "detector_epochs": 12,
+        "batch_size": 2,
+        "zoom": 32,
+        "picture_side": 32,
+        "backbone_rate": 1e-3,
+    }
     return workspace, vqa_train(workspace, "nscl", backbone=tiny_resnet, runtime=Runtime("cpu", "fp32"), **settings)
 
 

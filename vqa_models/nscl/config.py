@@ -22,7 +22,8 @@ class NsclConfig(RunConfig):
     """A batch is `batch_size` pictures with up to `questions_each` of their questions.
 
     From answers, each question's `beam` programs are run. With `soft_reward`, a program earns the chance that
-    it gives the right answer; without, 1 or 0.
+    it gives the right answer; without, 1 or 0. A `trust` below 1 weakens the parser's own say in which programs
+    it is taught, so that one that was right by luck can still be unlearned.
     """
 
     supervision: str = "answers"
@@ -42,8 +43,8 @@ class NsclConfig(RunConfig):
     parser_dropout: float = 0.1
     beam: int = 12
     soft_reward: bool = True
-    trust: float = 1.0
-    lessons: tuple[Lesson, ...] = (Lesson(0.1, 5, 1), Lesson(0.25, 7, 2), Lesson(0.4, 32, 3), Lesson(1, 32, 7))
+    trust: float = 0.6
+    lessons: tuple[Lesson, ...] = (Lesson(0.2, 6, 1), Lesson(0.4, 10, 2), Lesson(0.6, 32, 3), Lesson(1, 32, 7))
     learning_rate: float = 1e-3
     backbone_rate: float = 1e-4
     parser_rate: float = 3e-3
@@ -52,7 +53,7 @@ class NsclConfig(RunConfig):
     clip: float | None = 5.0
     batch_size: int = 4
     questions_each: int = 48
-    epochs: int = 16
+    epochs: int = 24
     detector_epochs: int = 20
 
     def __post_init__(self) -> None:
@@ -79,6 +80,7 @@ PRESETS = {
         parser_width=256,
         parser_dropout=0.5,
         soft_reward=False,
+        trust=1.0,
         lessons=(Lesson(0.15, 3, 1), Lesson(0.45, 5, 2), Lesson(0.6, 32, 7, False), Lesson(1, 32, 7)),
         backbone_rate=1e-3,
         parser_rate=1e-3,

@@ -77,13 +77,14 @@ class NsclTask(Task):
         answers = answers.repeat_interleave(shape[1])
         losses = execute(percepts, programs).losses(answers).view(shape)
         with torch.no_grad():
+            trusted = (self.config.trust * found.log_chances).where(found.operations[..., 0] > 0, IMPOSSIBLE)
             if self.config.soft_reward:
-                rewarded = trusted = self.config.trust * found.log_chances - REWARD_SHARPNESS * losses
+                rewarded = trusted = trusted - REWARD_SHARPNESS * losses
             else:
                 is_wrong = execute(percepts, programs, exact=True).answers() != answers
-                rewarded, trusted = found.log_chances.masked_fill(is_wrong.view(shape), IMPOSSIBLE), found.log_chances
+                rewarded = trusted.masked_fill(is_wrong.view(shape), IMPOSSIBLE)
             best, places = rewarded.topk(min(PROGRAMS_TAUGHT, shape[1]))
-            weights = best.softmax(1) * (best > self.config.trust * IMPOSSIBLE / 2)
+            weights = best.softmax(1) * (best > IMPOSSIBLE / 2)
         taught = (each.take_along_dim(places[..., None], 1) for each in (found.operations, found.slots))
         return (trusted.softmax(1) * losses).sum(1).mean(), -(weights * parser.score(encoded, *taught)).sum(1).mean()
 
