@@ -31,7 +31,7 @@ class Commands(TyperGroup):
             with hearing_every_interrupt(), naming_damage():
                 return super().invoke(context)
         except KeyboardInterrupt:
-            typer.echo("Interrupted. Run the same command again to go on from where it stopped.", err=True)
+            typer.echo("Interrupted. Any unfinished work resumes when its command is run again.", err=True)
             raise typer.Exit(130) from None
         except Exception as error:
             if not (message := explained(error)):

@@ -112,7 +112,7 @@ class GraphedSteps(Steps):
                 metrics = self.gradients(inputs)
             self.recorded[shapes] = _Recorded(graph, inputs, metrics)
         except RuntimeError as error:  # a user's own model may read a value off the device
-            log.info("Training without CUDA graphs: %s", str(error).splitlines()[0])
+            log.info("Training without CUDA graphs, as KBTOOLS_CUDA_GRAPHS=0 would: %s", str(error).splitlines()[0])
             self.room = 0
 
 

@@ -59,6 +59,7 @@ class Workspace:
         self.staging = self.root / "staging"
         self.cache = self.root / "cache"
         self.lease = Lease(self.root / "leases")
+        self._verified: set[str] = set()  # large features should be read through only once
 
     def publish(self, recipe: Recipe, build: Build, together: bool = False) -> Artifact:
         """The artifact that a recipe makes. Unless it exists, `build` writes it and returns its metrics.
@@ -80,7 +81,9 @@ class Workspace:
         return artifact
 
     def _build(self, recipe: Recipe, build: Build, stage: Stage, ranks: Ranks) -> Artifact:
-        verify_all(each for source in recipe.inputs.values() for each in source.lineage())
+        read = [each for source in recipe.inputs.values() for each in source.lineage()]
+        verify_all(each for each in read if each.id not in self._verified)
+        self._verified.update(each.id for each in read)
         ranks.leaders(stage.work.relative_to(self.root))
         metrics = build(stage)
         ranks.leaders(None)
@@ -93,7 +96,8 @@ class Workspace:
             stage.out.rename(target)
         sync(target.parent)
         shutil.rmtree(stage.work)
-        return Artifact.open(target)
+        self._verified.add((artifact := Artifact.open(target)).id)
+        return artifact
 
     def _follow(self, build: Build, ranks: Ranks) -> Artifact:
         """Rank 0 says either where to work, and later the artifact's id, or at once the id."""

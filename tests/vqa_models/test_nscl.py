@@ -192,7 +192,7 @@ def test_a_picture_with_no_objects_is_answered(learned, cli, tmp_path):
     assert (reply["answers"][0]["answer"], reply["evidence"]["objects"]) == ("0", [])
 
 
-@pytest.mark.parametrize("options", [("--supervision", "programs"), ("--preset", "paper", "--set", "batch_size=2")])
+@pytest.mark.parametrize("options", [("--supervision", "programs"), ("--preset", "paper")])
 def test_other_settings_train(cli, tiny_resnet, tmp_path, options):
     cli("import-dataset", "clevr", synthetic.clevr(tmp_path / "few", 3))
     quick = "--set", f"backbone={tiny_resnet}", "--set", "detector_epochs=1", "--epochs", 2

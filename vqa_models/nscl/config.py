@@ -88,8 +88,8 @@ PRESETS = {
         weight_decay=1e-4,
         rate_steps=((0, 1.0), (61, 0.1)),
         clip=None,
-        batch_size=32,
-        questions_each=1,
+        batch_size=2,
+        questions_each=16,
         epochs=100,
     ),
 }
