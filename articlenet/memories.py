@@ -79,11 +79,7 @@ class MemoryBank:
         found = Memories(*(array[rows] for array in vars(self.frozen).values()))
         if new := np.flatnonzero(rows == NONE).tolist():
             read = self.read([questions[at] for at in new], [images[at] for at in new])
-            found.vectors[new], found.sentences[new], found.scores[new] = (
-                read.vectors,
-                read.sentences,
-                read.scores,
-            )
+            found.vectors[new], found.sentences[new], found.scores[new] = (read.vectors, read.sentences, read.scores)
         return found
 
     def of_other_questions(self, questions: Sequence[str], images: Sequence[ImageContent], seed: int) -> Memories:

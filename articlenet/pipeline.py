@@ -50,10 +50,5 @@ def train_articlenet(
         together=True,
     )
     workspace.point("articlenet", opened.name, artifact)
-    used = {
-        "dataset": opened.name,
-        "retriever": config.retriever,
-        "corpus": source.id,
-        "embeddings": embeddings.id,
-    }
+    used = {"dataset": opened.name, "retriever": config.retriever, "corpus": source.id, "embeddings": embeddings.id}
     return {**artifact.metrics, **used, "artifact": artifact.id}

@@ -85,11 +85,7 @@ def _keep_best(
     scores: Scores,
     word_vectors: np.ndarray | None,
 ) -> None:
-    rows, row_scores, states = (
-        batch["host_rows"],
-        scores.rows.sigmoid().cpu().numpy(),
-        scores.states.cpu().numpy(),
-    )
+    rows, row_scores, states = (batch["host_rows"], scores.rows.sigmoid().cpu().numpy(), scores.states.cpu().numpy())
     word_scores = np.zeros((len(rows), readings.tokens.shape[1]), np.float32)
     word_scores[batch["token_row"], batch["host_token_place"]] = scores.words.sigmoid().cpu().numpy()
     for reader, place in enumerate(places):
@@ -109,10 +105,7 @@ def _keep_best(
         products = (word_scores[own] * row_scores[own, None])[tokens != 0]
         words = tokens[tokens != 0]
         best = _best_distinct(products, readings.stems[words], TOP_WORDS)
-        ranking.words[place, : len(best)], ranking.word_scores[place, : len(best)] = (
-            words[best],
-            products[best],
-        )
+        ranking.words[place, : len(best)], ranking.word_scores[place, : len(best)] = (words[best], products[best])
 
 
 def _best_distinct(scores: np.ndarray, keys: np.ndarray, count: int) -> np.ndarray:

@@ -15,10 +15,7 @@ from kbtools.wikipedia.retrieval import Hit
 
 
 def prepare_readings(
-    questions: QuestionArrays,
-    hits: Sequence[Sequence[Hit]],
-    sentences: Mapping[int, Sentence],
-    vocabulary: Vocabulary,
+    questions: QuestionArrays, hits: Sequence[Sequence[Hit]], sentences: Mapping[int, Sentence], vocabulary: Vocabulary
 ) -> tuple[Readings, list[str]]:
     """The arrays, and the text of each passage."""
     texts: dict[str, int] = {}

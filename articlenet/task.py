@@ -55,11 +55,7 @@ class ArticleNetTask(Task):
 
 
 def article_batches(
-    readings: Readings,
-    labels: Labels,
-    questions: np.ndarray,
-    answer_words: np.ndarray,
-    config: ArticleNetConfig,
+    readings: Readings, labels: Labels, questions: np.ndarray, answer_words: np.ndarray, config: ArticleNetConfig
 ) -> Batches:
     """`questions` must each have retrieved something."""
     article_holds = np.logical_or.reduceat(labels.holds, readings.row_offsets[:-1])

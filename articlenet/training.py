@@ -38,12 +38,7 @@ class ArticleNetTraining:
     """Holds one dataset's arrays. Questions are named by their place in `dataset.all_examples()`."""
 
     def __init__(
-        self,
-        dataset: Dataset,
-        retrieval: Artifact,
-        embeddings: Artifact,
-        config: ArticleNetConfig,
-        runtime: Runtime,
+        self, dataset: Dataset, retrieval: Artifact, embeddings: Artifact, config: ArticleNetConfig, runtime: Runtime
     ) -> None:
         self.config, self.runtime = config, runtime
         self.examples = dataset.all_examples()

@@ -1,7 +1,6 @@
 """The vector index in another process, for callers that have loaded torch.
 
-faiss and torch each bring an OpenMP runtime and CUDA libraries, and can crash each other. Unlike
-multiprocessing, loky does not import the caller's script again in the new process.
+faiss and torch each bring an OpenMP runtime and CUDA libraries, and can crash each other.
 """
 
 from functools import cache, lru_cache
@@ -13,8 +12,7 @@ import numpy as np
 from loky import BrokenProcessPool, ProcessPoolExecutor
 
 from indexes.vectors import INDEX_FILE, SETTINGS_FILE, VectorIndex, build
-
-IDLE_SECONDS = 60  # then a worker ends, even one whose parent was killed
+from indexes.workers import started_pool, worker_pool
 
 
 def build_apart(vectors_file: Path, folder: Path, rows: int | None = None) -> dict[str, Any]:
@@ -22,7 +20,7 @@ def build_apart(vectors_file: Path, folder: Path, rows: int | None = None) -> di
     folder.mkdir(exist_ok=True)
     for allow_gpu in (True, False):
         # A folder of its own, so that a worker that outlives a killed command cannot write into a rerun's.
-        with TemporaryDirectory(dir=folder) as scratch, ProcessPoolExecutor(1, timeout=IDLE_SECONDS) as pool:
+        with TemporaryDirectory(dir=folder) as scratch, worker_pool(1) as pool:
             try:
                 report = pool.submit(build, vectors_file, Path(scratch), rows, allow_gpu).result()
             except BrokenProcessPool:
@@ -42,7 +40,7 @@ def search_apart(
 
 @cache
 def _searcher() -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(1, timeout=IDLE_SECONDS)
+    return started_pool(1)
 
 
 @lru_cache(1)

@@ -30,10 +30,7 @@ def without(value: Any, unwanted: str) -> Any:
 def _table(records: list[Mapping[str, Any]], indent: str) -> Iterator[str]:
     columns = [key for key in records[0] if any(record.get(key) is not None for record in records)]
     columns.sort(key=lambda key: any(len(_cell(record.get(key))) > WIDEST_ALIGNED for record in records))
-    rows = [
-        [key.replace("_", " ") for key in columns],
-        *([_cell(r.get(key)) for key in columns] for r in records),
-    ]
+    rows = [[key.replace("_", " ") for key in columns], *([_cell(r.get(key)) for key in columns] for r in records)]
     widths = [max(len(cell) for cell in column if len(cell) <= WIDEST_ALIGNED) for column in zip(*rows, strict=True)]
     for row in rows:
         yield indent + "  ".join(map(str.ljust, row, widths)).rstrip()

@@ -11,6 +11,7 @@ from kbtools_cli.cli import app
 from transformers import BertModel, DetrForObjectDetection, TimmWrapperModel  # noqa: F401
 
 from kbtools.training import loop
+from kbtools.wikipedia import cleaning
 
 
 def run_command(arguments, environment, log, ready, largest_file=None, more_memory=None):
@@ -25,5 +26,6 @@ def run_command(arguments, environment, log, ready, largest_file=None, more_memo
     if more_memory:
         resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + more_memory,) * 2)
     loop.CHECKPOINT_SECONDS, loop.CHECKPOINT_SHARE = 0.02, 0.3
+    cleaning.BATCH_CHARACTERS = 1 << 16  # so that a small dump needs workers
     ready.set()
     app(arguments)

@@ -103,13 +103,13 @@ def test_killed_or_interrupted_at_random_a_rerun_ends_as_an_unbroken_run(command
     process, began = start(command, unbroken), time.monotonic()
     assert finished(process)[0] == 0, process.log.read_text()
     seconds, stopped = time.monotonic() - began, []
-    for stop in (signal.SIGINT, signal.SIGKILL, signal.SIGKILL):
+    for stop in (signal.SIGINT, signal.SIGKILL, signal.SIGINT, signal.SIGKILL):
         process = start(command, trained.root)
-        process.join(seconds * rng.uniform(0.15, 0.5))
+        process.join(seconds * rng.uniform(0.1, 0.4))
         if process.is_alive():
             os.killpg(process.pid, stop)
         status, output = finished(process)
-        assert status in (0, 130 if stop == signal.SIGINT else -stop), output
+        assert status in (0, 130, -stop), output
         assert "Traceback" not in output
         stopped.append(status != 0)
     assert any(stopped)

@@ -32,14 +32,7 @@ def _write_table(path: Path, chunks: Iterator[Sequence[Any]]) -> Iterator[int]:
         writer.writerow(SUMMARY_FIELDS)
         for chunk in chunks:
             writer.writerows(
-                (
-                    as_text(start),
-                    as_text(relation),
-                    as_text(end),
-                    weight,
-                    as_text(dataset),
-                    text and as_text(text),
-                )
+                (as_text(start), as_text(relation), as_text(end), weight, as_text(dataset), text and as_text(text))
                 for start, relation, end, weight, dataset, text in chunk
             )
             yield len(chunk)

@@ -15,11 +15,7 @@ TRIPLE_COLUMNS = {
     "relation": "relation|relationship|rel|predicate",
     "end": "end|tail|object|target|to|node_?2",
 }
-OPTIONAL_COLUMNS = {
-    "weight": "weight|score|confidence",
-    "dataset": "dataset",
-    "surface_text": "surface_?text|sentence",
-}
+OPTIONAL_COLUMNS = {"weight": "weight|score|confidence", "dataset": "dataset", "surface_text": "surface_?text|sentence"}
 BATCH_ROWS = 100_000
 
 

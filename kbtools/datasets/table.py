@@ -18,11 +18,7 @@ COLUMNS = {
     "question": "question(_text)?",
     "answers": "answers?",
 }
-OPTIONAL_COLUMNS = {
-    "split": "split|subset",
-    "category": "category|question_type",
-    "id": "id|question_?id|qid",
-}
+OPTIONAL_COLUMNS = {"split": "split|subset", "category": "category|question_type", "id": "id|question_?id|qid"}
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),

@@ -22,11 +22,7 @@ VALIDATION_TRIPLES = 3000
 
 
 def kge_train(
-    workspace: Workspace,
-    folder: str | Path,
-    preset: str = "small",
-    runtime: Runtime | None = None,
-    **settings: Any,
+    workspace: Workspace, folder: str | Path, preset: str = "small", runtime: Runtime | None = None, **settings: Any
 ) -> dict[str, Any]:
     """Filtered metrics on every test triple, at the best epoch on the validation triples.
 

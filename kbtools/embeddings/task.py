@@ -56,10 +56,7 @@ class KgeTask(Task):
         rate = self.config.learning_rate
         # As if each row had seen one triple, or its first turn as a negative would move it a full step.
         start = 1 / (self.config.dim * (2 * self.config.batch_size) ** 2)
-        return [
-            RowAdagrad(self.concepts, rate, start, self.compiled),
-            torch.optim.Adagrad([self.relations], rate),
-        ]
+        return [RowAdagrad(self.concepts, rate, start, self.compiled), torch.optim.Adagrad([self.relations], rate)]
 
     def evaluate(self, runtime: Runtime) -> dict[str, float]:
         return self.validate(runtime) if self.validate else {}

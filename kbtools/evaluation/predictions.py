@@ -45,8 +45,4 @@ def _entries(path: Path) -> Iterator[tuple[str, str, object]]:
                 yield f"line {number}", str(each.question_id), each.answer
         case _:
             for row in read_table(path, COLUMNS):
-                yield (
-                    f"line {row.line}",
-                    row.text("question_id").removesuffix(".0"),
-                    row.cells.get("answer") or None,
-                )
+                yield (f"line {row.line}", row.text("question_id").removesuffix(".0"), row.cells.get("answer") or None)

@@ -88,10 +88,7 @@ def _trusted_certificates() -> ssl.SSLContext:
 def _fetch_rest(url: str, shown: str, partial: Path, quiet: bool) -> None:
     validator = partial.with_suffix(".validator")
     held = partial.stat().st_size if partial.exists() and validator.exists() else 0
-    headers = {
-        "User-Agent": f"kbtools/{version('kbtools')} (dataset download)",
-        "Accept-Encoding": "identity",
-    }
+    headers = {"User-Agent": f"kbtools/{version('kbtools')} (dataset download)", "Accept-Encoding": "identity"}
     if held:
         # If-Range makes a server whose file has changed send all of it, not a tail that would not fit.
         headers |= {"Range": f"bytes={held}-", "If-Range": validator.read_text()}

@@ -121,12 +121,7 @@ def _places(path: Path, line: int, headings: list[str], columns: Columns) -> dic
 
 
 def _rows(
-    path: Path,
-    lines: Iterable[str],
-    skipped: int,
-    separator: str,
-    headings: list[str],
-    places: dict[str, int],
+    path: Path, lines: Iterable[str], skipped: int, separator: str, headings: list[str], places: dict[str, int]
 ) -> Iterator[Row]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     width = max(place for place, heading in enumerate(headings, 1) if heading)

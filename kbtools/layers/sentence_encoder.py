@@ -29,10 +29,7 @@ class SentenceEncoder:
     @reusing_memory()
     def encode(self, texts: Sequence[str]) -> np.ndarray:
         tokens = self.tokenizer(list(texts), truncation=True, max_length=MOST_TOKENS)["input_ids"]
-        lengths, vectors = (
-            np.array([len(each) for each in tokens]),
-            np.empty((len(texts), self.width), np.float32),
-        )
+        lengths, vectors = (np.array([len(each) for each in tokens]), np.empty((len(texts), self.width), np.float32))
         for indices in in_order(len(texts), 64 if self.runtime.torch_device.type == "cpu" else 1024, lengths):
             ids = pad_rows([tokens[at] for at in indices], np.int64, self.tokenizer.pad_token_id or 0)
             batch = self.runtime.tensors(

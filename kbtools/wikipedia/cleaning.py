@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from itertools import chain, islice
 
+from indexes.workers import worker_pool
 from kbtools.wikipedia.articles import Article, Redirect
 from kbtools.wikipedia.sentences import split_sentences
 from kbtools.wikipedia.wikitext import is_disambiguation, to_prose
@@ -20,15 +21,14 @@ Cleaned = tuple[Page, list[str]]
 
 def cleaned(pages: Iterable[Page], workers: int | None = None) -> Iterator[Cleaned]:
     """Each page, in order, with its sentences. A redirect or a disambiguation page has none."""
-    from loky import ProcessPoolExecutor, cpu_count
+    from loky import cpu_count
 
     batches, workers = _batches(pages), workers or cpu_count()
     first = list(islice(batches, BATCHES_BEFORE_WORKERS))
     if workers == 1 or len(first) < BATCHES_BEFORE_WORKERS:
         yield from chain.from_iterable(map(_clean, chain(first, batches)))
         return
-    # The timeout ends idle workers whose parent was killed.
-    with ProcessPoolExecutor(workers, timeout=30) as pool:
+    with worker_pool(workers) as pool:
         pending: deque[Future[list[Cleaned]]] = deque()
         for batch in chain(first, batches):
             pending.append(pool.submit(_clean, batch))

@@ -35,10 +35,7 @@ class Bm25Retriever:
 
     def retrieve(self, queries: Sequence[Query], count: int) -> Iterator[list[Hit]]:
         def search(query: Query) -> list[Hit]:
-            weights = {
-                " ".join(content_words(" ".join(query.labels))): LABEL_WEIGHT,
-                " ".join(query.words): 1.0,
-            }
+            weights = {" ".join(content_words(" ".join(query.labels))): LABEL_WEIGHT, " ".join(query.words): 1.0}
             return list(map(Hit._make, self.index.search(weights, count)))
 
         with ThreadPoolExecutor(os.cpu_count()) as pool:  # tantivy searches without the GIL

@@ -18,8 +18,7 @@ _DISAMBIGUATION = re.compile(
     re.IGNORECASE,
 )
 BACK_MATTER = re.compile(
-    r"\n==\s*(?:see also|references|external links|further reading|other websites|related pages)\s*==",
-    re.IGNORECASE,
+    r"\n==\s*(?:see also|references|external links|further reading|other websites|related pages)\s*==", re.IGNORECASE
 )
 _INLINE_TEMPLATE = re.compile(r"\{\{\s*(?:as of|convert|cvt|lang|nowrap|transl)\s*\|[^{}]*\}\}", re.IGNORECASE)
 _PLAIN_LINK = re.compile(r"\[\[(?:[^\[\]|:\n]*\|)?([^\[\]|:\n]*)\]\]")

@@ -212,3 +212,9 @@ def test_the_real_dump_is_clean_and_its_redirects_resolve(workspace, real_data):
     assert [text for text in texts(workspace) if MARKUP.search(text)] == []
     corpus = Corpus(workspace.require("wikipedia"))
     assert corpus.article(corpus.find_article("AynRand"))[0].title == "Ayn Rand"
+
+
+def test_a_cirrus_dump_gives_its_articles_only(cli, write):
+    pages = [{"namespace": number, "title": title, "text": "It purrs a lot."} for number, title in enumerate("AB")]
+    lines = [json.dumps(line) for page in pages for line in ({"index": {"_id": "1"}}, page)]
+    assert cli("build-wikipedia", write("cirrus.json", "\n".join(lines)))["articles"] == 1

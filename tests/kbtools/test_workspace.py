@@ -115,3 +115,10 @@ def test_a_damaged_or_newer_artifact_is_named(cli, dump):
 def test_a_name_cannot_leave_the_workspace(trained):
     with pytest.raises(BadInput, match="cannot be a name"):
         trained.point("run", "../../escape", trained.require("run", "demo"))
+
+
+def test_status_notices_two_builds_of_faiss(cli, write, tmp_path, monkeypatch):
+    for name in ("faiss_cpu", "faiss_gpu"):
+        write(f"site/{name}-1.0.dist-info/METADATA", f"Name: {name}\nVersion: 1.0\n")
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    assert "overwrite each other" in cli("status")["problems"][0]

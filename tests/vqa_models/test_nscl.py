@@ -180,6 +180,7 @@ def test_ask_finds_the_objects_of_a_new_picture_and_draws_the_steps(learned, cli
     assert top < y < bottom
     assert Image.open(reply["drawing"]).width == 3 * 480
     assert "No program fits" in cli.error("ask", photo, "Why?")
+    assert "never learned the word 'pink'" in cli.error("ask", photo, "Is there a pink thing in the picture?")
     assert "other than the photo" in cli.error("ask", photo, "Is there a cube?", "--drawing", photo)
     assert cli("report", "--output", tmp_path / "report.html")["runs"] == ["nscl-answers"]
     assert "Filter[" in (tmp_path / "report.html").read_text()

@@ -30,6 +30,7 @@ from vqa_models.nscl.task import PICTURES_AT_ONCE, Scenery
 from vqa_models.nscl.truth import agreement, true_percepts
 from vqa_models.nscl.vocabulary import ConceptVocabulary, Sketch
 
+IDLE_WORDS = ("a", "an", "the", "this", "in", "picture", "image", "photo", "scene", "please")
 UNREADABLE = Reply([RankedAnswer("unknown", "unknown", 0.0)], no_evidence())
 
 
@@ -89,9 +90,12 @@ class NsclAnswerer(RunAnswerer[Picture]):
         return Seen(picture, False, {"source": "pixels", "boxes": "detector"})
 
     def _check(self, question: str) -> None:
-        if not is_readable(self.vocabulary.sketch(question)):
-            known = ", ".join(self.vocabulary.ids)
+        sketch, known = self.vocabulary.sketch(question), ", ".join(self.vocabulary.ids)
+        if not is_readable(sketch):
             raise BadInput(f"No program fits that question. Ask about objects, with words such as: {known}.")
+        # Passing over "pink" or "not" would answer another question, with confidence.
+        if new := [word for word in sketch.tokens if word.isalnum() and word not in {*self.words, *IDLE_WORDS}]:
+            raise BadInput(f"The run never learned the word {new[0]!r}. Leave it out, or use one of: {known}.")
 
     def _answer(
         self, questions: list[str], images: list[Picture], stored: bool, top: int, explain: bool

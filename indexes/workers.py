@@ -1,0 +1,35 @@
+"""Worker processes that leave Ctrl-C to their parent."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+IDLE_SECONDS = 60  # then a worker ends, even one whose parent was killed
+
+
+def started_pool(workers: int) -> Any:
+    """Unlike multiprocessing, loky does not import the caller's script again in the new process."""
+    from loky import ProcessPoolExecutor
+
+    pool = ProcessPoolExecutor(workers, timeout=IDLE_SECONDS)
+    if threading.current_thread() is threading.main_thread():
+        usual = signal.signal(signal.SIGINT, signal.SIG_IGN)  # which a process inherits as it starts
+        try:
+            pool.submit(int)
+        finally:
+            signal.signal(signal.SIGINT, usual)
+    return pool
+
+
+@contextmanager
+def worker_pool(workers: int) -> Iterator[Any]:
+    """A failure or an interrupt ends the workers at once."""
+    pool = started_pool(workers)
+    try:
+        yield pool
+    except BaseException:
+        pool.shutdown(kill_workers=True)
+        raise
+    pool.shutdown()
