@@ -3,15 +3,12 @@
 import hashlib
 import os
 import shutil
-import ssl
 import time
 from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 from urllib.parse import urldefrag, urlsplit
-
-import httpx
-from filelock import FileLock
 
 from kbtools.errors import NetworkError, NotFound
 from kbtools.files.durable import sha256, sync
@@ -48,6 +45,10 @@ def local_copy(source: str | Path, cache: Path, offline_remedy: str) -> Path:
 
 def download(url: str, cache: Path, offline_remedy: str, quiet: bool = False) -> Path:
     """Fetch a URL once. A `#sha256=…` fragment is checked before the file is kept."""
+    # Imported here, since they take longer to load than a small local file does to read.
+    import httpx
+    from filelock import FileLock
+
     key = hashlib.sha256(url.encode()).hexdigest()[:16]
     url, fragment = urldefrag(url)
     parts = urlsplit(url)
@@ -81,11 +82,15 @@ def download(url: str, cache: Path, offline_remedy: str, quiet: bool = False) ->
 
 
 @lru_cache(1)
-def _trusted_certificates() -> ssl.SSLContext:
+def _trusted_certificates() -> Any:
+    import httpx
+
     return httpx.create_ssl_context()  # slower to load than a photo is to fetch
 
 
 def _fetch_rest(url: str, shown: str, partial: Path, quiet: bool) -> None:
+    import httpx
+
     validator = partial.with_suffix(".validator")
     held = partial.stat().st_size if partial.exists() and validator.exists() else 0
     headers = {"User-Agent": f"kbtools/{version('kbtools')} (dataset download)", "Accept-Encoding": "identity"}
