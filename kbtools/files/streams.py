@@ -2,13 +2,12 @@
 
 import bz2
 import codecs
-import io
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any, TypeVar, cast
 
 import msgspec
 from isal import igzip, isal_zlib
@@ -53,30 +52,32 @@ def open_bytes(path: Path, description: str | None = None) -> Iterator[IO[bytes]
                 if path.suffix.lower() in COMPRESSIONS:
                     packed = CallbackIOWrapper(bar.update, packed, "read")
             stream = stack.enter_context(_unpacked(path, packed))
-            yield stream if stream is packed else io.BufferedReader(_Bounded(stream, path), 1 << 18)
+            yield stream if stream is packed else cast("IO[bytes]", _Bounded(stream, path))
     except (EOFError, zlib.error, isal_zlib.error, zipfile.BadZipFile, OSError) as error:
         if isinstance(error, OSError) and error.errno is not None:
             raise  # the system's complaint (a full disk, say), not the decompressor's
         raise BadInput(f"{path} is truncated or damaged ({error}). Download it again.") from error
 
 
-class _Bounded(io.RawIOBase):
+class _Bounded:
     """Stops an archive that unpacks to far more than any real one of its size."""
 
     def __init__(self, stream: Any, path: Path) -> None:
         self.stream, self.path = stream, path
         self.left = ALWAYS_UNPACKED + MAX_EXPANSION * path.stat().st_size
 
-    def readable(self) -> bool:
-        return True
+    def read(self, size: int = -1) -> bytes:
+        return self._counted(self.stream.read(size))
 
-    def readinto(self, buffer: Any) -> int:
-        count = self.stream.readinto(buffer)
-        self.left -= count
+    def readline(self, size: int) -> bytes:
+        return self._counted(self.stream.readline(size))
+
+    def _counted(self, content: bytes) -> bytes:
+        self.left -= len(content)
         if self.left < 0:
             limit = f"the limit of {MAX_EXPANSION} times its size"
             raise BadInput(f"{self.path} unpacks to more than {limit}. If it is the right file, unpack it first.")
-        return count
+        return content
 
 
 def _unpacked(path: Path, packed: IO[bytes]) -> IO[bytes]:
