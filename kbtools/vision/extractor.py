@@ -18,7 +18,7 @@ from kbtools.training.runtime import Runtime
 from kbtools.vision.content import ImageContent
 from kbtools.vision.extraction_config import NONE, ExtractionConfig
 from kbtools.vision.passes import Backbone, Captioner, Detector, Pass
-from kbtools.vision.photos import decode
+from kbtools.vision.photos import decode, read_photo
 
 BATCHES_AHEAD = 4
 BATCHES_WAITING = 16  # for more photos of their shape
@@ -80,7 +80,7 @@ def _decoded(model: Pass, photos: Mapping[str, Path]) -> Iterator[tuple[str, np.
 
     def prepare(key: str) -> tuple[str, np.ndarray | BadInput]:
         try:
-            return key, model.prepare(decode(photos[key].read_bytes(), str(photos[key])))
+            return key, model.prepare(decode(read_photo(photos[key]), str(photos[key])))
         except BadInput as error:
             return key, error
 

@@ -60,9 +60,9 @@ def _json_lines(path: Path) -> Iterator[Article]:
     line = '{"title": …, "text": …}'
     for number, record in read_json_lines(path, _JsonArticle, line, _READING):
         if record.text is not None and record.title:
-            if str(record.namespace) == "0":
+            if isinstance(record.namespace, str) or record.namespace == 0:  # only Cirrus numbers them
                 yield _plain_article(record.title, record.text, record.url, record.revid)
-        elif record.index is None:
+        elif not isinstance(record.index, dict):  # a table saved with its row numbers has an index too
             raise BadInput(f'{path}, line {number}: "title" or "text" is missing. Each line must be {line}.')
 
 

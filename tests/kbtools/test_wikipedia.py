@@ -218,3 +218,9 @@ def test_a_cirrus_dump_gives_its_articles_only(cli, write):
     pages = [{"namespace": number, "title": title, "text": "It purrs a lot."} for number, title in enumerate("AB")]
     lines = [json.dumps(line) for page in pages for line in ({"index": {"_id": "1"}}, page)]
     assert cli("build-wikipedia", write("cirrus.json", "\n".join(lines)))["articles"] == 1
+
+
+def test_a_users_own_index_and_namespace_columns_lose_no_article(cli, write):
+    whole = json.dumps({"index": 0, "namespace": "main", "title": "A", "text": "It purrs a lot."})
+    assert cli("build-wikipedia", write("own.jsonl", whole))["articles"] == 1
+    assert "line 2" in cli.error("build-wikipedia", write("cut.jsonl", whole + '\n{"index": 1, "title": "B"}'))
