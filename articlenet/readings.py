@@ -9,7 +9,7 @@ from kbtools.evaluation.accuracy import credit
 from kbtools.layers.inputs import QuestionArrays
 from kbtools.layers.vocabulary import Vocabulary, pad_rows
 from kbtools.records import Example
-from kbtools.text import STOP_WORDS, stem, words
+from kbtools.text import STOP_WORDS, stem, stems, words
 from kbtools.wikipedia.corpus import Sentence
 from kbtools.wikipedia.retrieval import Hit
 
@@ -54,7 +54,7 @@ def prepare_readings(
 
 def spaced_stems(text: str) -> str:
     """With a space at each end, a run of words occurs in a text exactly when it is a substring."""
-    return f" {' '.join(map(stem, words(text)))} "
+    return f" {' '.join(stems(text))} "
 
 
 def answer_runs(example: Example) -> set[str]:

@@ -100,7 +100,7 @@ class RunAnswerer(Generic[Content]):
         """What `evaluate` reports for this kind of model, beyond accuracy."""
         return {}
 
-    def draw(self, seen: Content, reply: Reply) -> bytes | None:
+    def draw(self, image: str | Path | bytes, reply: Reply) -> bytes | None:
         """A PNG of how the reply came about, if the model works in steps."""
         return None
 

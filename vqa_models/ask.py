@@ -34,7 +34,7 @@ def ask(
     answerer = RunAnswerer.open(workspace, name, runtime)
     reply = answerer.ask(image, question, top)
     result = {"run": name, "image": str(image), "question": question, **asdict(reply)}
-    if png := answerer.draw(answerer.see(image).content, reply):
+    if png := answerer.draw(image, reply):
         path = Path(drawing or Path(tempfile.mkdtemp(prefix="kbtools-")) / "steps.png")
         with replacing(path) as draft:
             draft.write_bytes(png)

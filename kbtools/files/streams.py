@@ -22,7 +22,7 @@ Shape = TypeVar("Shape")
 COMPRESSIONS = (".gz", ".bz2", ".zip")
 MAX_LINE_BYTES = 16 << 20
 MAX_JSON_BYTES, JSON_READ_ON_TRUST = 2 << 30, 128 << 20
-MAX_EXPANSION, ALWAYS_UNPACKED = 200, 64 << 20  # text packs about fivefold, and CLEVR's JSON fortyfold
+MAX_EXPANSION, ALWAYS_UNPACKED = 200, 64 << 20  # text packs about fivefold, and CLEVR's JSON twentyfold
 
 
 def require_file(path: str | Path) -> Path:

@@ -24,3 +24,8 @@ def from_pretrained(loader: Any, name: str, **options: Any) -> Any:
         raise BadInput(
             f"Could not load the model {name!r}: {cause} Name a Hugging Face id or a local folder."
         ) from None
+
+
+def from_description(loader: Any, description: Any) -> Any:
+    """A model with fresh weights. Whatever a stored description asks for, no code or kernel of its own is loaded."""
+    return loader.from_config(description, trust_remote_code=False, attn_implementation="eager")

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,8 +76,8 @@ class NsclAnswerer(RunAnswerer[Picture]):
             figures["concept_accuracy"] = concepts
         return figures
 
-    def draw(self, seen: Picture, reply: Reply) -> bytes:
-        return draw_steps(seen.image, reply.evidence)
+    def draw(self, image: str | Path | bytes, reply: Reply) -> bytes:
+        return draw_steps(self.see(image).content.image, reply.evidence)
 
     def _stored(self, image: str) -> Seen[Picture] | None:
         if image not in self.store:

@@ -8,9 +8,8 @@ from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel
 
 from kbtools.errors import BadInput
-from kbtools.layers.pretrained import from_pretrained
+from kbtools.layers.pretrained import from_description, from_pretrained
 
-SAFELY = {"trust_remote_code": False, "attn_implementation": "eager"}  # whatever a stored description asks for
 IMAGENET_MEAN, IMAGENET_SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -26,9 +25,7 @@ class Backbone(nn.Module):
     def __init__(self, source: str | Path, stages: int, trained: bool = False) -> None:
         super().__init__()
         self.description = from_pretrained(AutoConfig, str(source))
-        whole = (
-            AutoModel.from_config(self.description, **SAFELY) if trained else from_pretrained(AutoModel, str(source))
-        )
+        whole = from_description(AutoModel, self.description) if trained else from_pretrained(AutoModel, str(source))
         resnet: Any = getattr(whole, "timm_model", None)
         if not hasattr(resnet, "layer4"):
             raise BadInput(f"{source} is not a timm ResNet. Name one, such as timm/resnet34.tv_in1k.")

@@ -7,13 +7,14 @@ stack of its own, so the cost is a few tensor operations a step however many pro
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from kbtools.datasets.programs import Operation, Program
 from kbtools.layers.vocabulary import pad_rows
-from vqa_models.nscl.vocabulary import BOOLEANS, MOST_OBJECTS, NO_ARGUMENT, ConceptVocabulary
+from vqa_models.nscl.vocabulary import BOOLEANS, MOST_OBJECTS, ConceptVocabulary
 
 SURE, ABSENT = 10.0, -40.0
 WRONG_TYPE_LOSS = 10.0
@@ -36,12 +37,10 @@ class Programs(NamedTuple):
 
     @classmethod
     def of(cls, programs: Sequence[Program], pictures: Sequence[int], vocabulary: ConceptVocabulary) -> "Programs":
-        operations = torch.from_numpy(pad_rows([[step.operation for step in each] for each in programs])).long()
-        ids = [[vocabulary.ids[word] for word in step.words] for each in programs for step in each]
-        listed = torch.from_numpy(pad_rows(ids, fill=NO_ARGUMENT)).long()
-        arguments = listed.new_full((*operations.shape, listed.shape[1]), NO_ARGUMENT)
-        arguments[operations != Operation.Nothing] = listed
-        return cls(torch.tensor(pictures), operations, arguments)
+        operations = pad_rows([[step.operation for step in each] for each in programs], np.int64)
+        names = [step.words for each in programs for step in each]
+        arguments = vocabulary.arguments(names, operations != Operation.Nothing)
+        return cls(torch.tensor(pictures), torch.from_numpy(operations), torch.from_numpy(arguments))
 
 
 class Results(NamedTuple):
@@ -96,8 +95,8 @@ def execute(percepts: Percepts, programs: Programs, exact: bool = False) -> Resu
     stack, sets = [everything] * max(2, int((operations == Operation.Scene).sum(1).max())), []
     for step in range(operations.shape[1] - 1, 0, -1):
         operation, (first, second, *_) = operations[:, step, None], stack
-        result = first.minimum(_entries(filters, pictures[:, None], filter_ids[:, step]).amin(1))
-        linked = (_one_of(first, exact)[..., None] * _entries(links, pictures, link_ids[:, step])).sum(1)
+        result = first.minimum(entries(filters, pictures[:, None], filter_ids[:, step]).amin(1))
+        linked = (_one_of(first, exact)[..., None] * entries(links, pictures, link_ids[:, step])).sum(1)
         result = linked.where(present, ABSENT).where((is_relate | is_same)[:, step, None], result)
         pushes, meets, joins = (operation == each for each in (Operation.Scene, Operation.Intersect, Operation.Union))
         result = everything.where(
@@ -117,20 +116,21 @@ def _answer(percepts: Percepts, programs: Programs, first: Tensor, second: Tenso
     surplus = count - other_count
     truth = first.amax(1)
     for operation, logit in (
-        (Operation.AEQuery, (one * other * _entries(percepts.sameness, programs.pictures, attribute)).sum((1, 2))),
+        (Operation.AEQuery, (one * other * entries(percepts.sameness, programs.pictures, attribute)).sum((1, 2))),
         (Operation.CountGreater, (surplus - 0.5) / 0.25),
         (Operation.CountLess, (-surplus - 0.5) / 0.25),
         (Operation.CountEqual, (0.5 - surplus.abs()) / 0.125),
     ):
         truth = logit.where(last == operation, truth)
-    return Results(last, truth, count, (one * _entries(percepts.values, programs.pictures, attribute)).sum(1), [])
+    return Results(last, truth, count, (one * entries(percepts.values, programs.pictures, attribute)).sum(1), [])
 
 
 def _one_of(members: Tensor, exact: bool) -> Tensor:
     return functional.one_hot(members.argmax(1), members.shape[1]).to(members.dtype) if exact else members.softmax(1)
 
 
-def _entries(table: Tensor, pictures: Tensor, ids: Tensor) -> Tensor:
+def entries(table: Tensor, pictures: Tensor, ids: Tensor) -> Tensor:
+    """table[pictures, ids]."""
     return _rows(table.flatten(0, 1), pictures * table.shape[1] + ids)
 
 

@@ -75,14 +75,14 @@ class Grammar(NamedTuple):
 
 @cache
 def grammar() -> Grammar:
-    ids, rows = {_State((), (0,) * len(MOST)): DONE}, [[DONE] + [-1] * (len(Operation) - 1)]
+    finished, rows = _State((), (0,) * len(MOST)), [[DONE] + [-1] * (len(Operation) - 1)]
 
     @cache
     def visit(state: _State) -> int:
         """The state's id, or -1 if it cannot be completed."""
         # Every input but a source needs a group of its own.
         if not state.open_inputs or min(state.unused) < 0 or len(state.open_inputs) > state.unused[0] + 1:
-            return ids.get(state, -1)
+            return DONE if state == finished else -1
         row = [-1] * len(Operation)
         for operation, opened in _RULES[state.open_inputs[0]].items():
             unused = tuple(left - (kind == TAKES[operation]) for kind, left in zip(MOST, state.unused, strict=True))

@@ -10,6 +10,7 @@ from kbtools.datasets.programs import TWO_INPUTS, Operation
 from kbtools.layers.dropout import Dropout
 from kbtools.training.task import Batch
 from vqa_models.nscl.config import NsclConfig
+from vqa_models.nscl.executor import entries
 from vqa_models.nscl.grammar import DONE, TAKES, grammar
 from vqa_models.nscl.questions import MOST_TOKENS
 from vqa_models.nscl.vocabulary import Kind
@@ -159,5 +160,4 @@ def _drawn(chances: Tensor, moves: Tensor, count: int, noise: float) -> tuple[Te
 
 def _chosen(values: Tensor, places: Tensor) -> Tensor:
     """values [Q, N, ...], places [Q, K] -> [Q, K, ...]."""
-    rows = places + values.shape[1] * torch.arange(len(values), device=places.device)[:, None]
-    return values.flatten(0, 1).index_select(0, rows.flatten()).unflatten(0, places.shape)
+    return entries(values, torch.arange(len(values), device=places.device)[:, None], places)

@@ -8,7 +8,7 @@ import numpy as np
 from kbtools.layers.inputs import without_spare_padding
 from kbtools.layers.vocabulary import Vocabulary, pad_rows
 from vqa_models.nscl.grammar import grammar
-from vqa_models.nscl.vocabulary import NO_ARGUMENT, ConceptVocabulary, Sketch
+from vqa_models.nscl.vocabulary import ConceptVocabulary, Sketch
 
 MOST_TOKENS = 80
 
@@ -30,10 +30,7 @@ class QuestionArrays:
     def of(cls, sketches: Sequence[Sketch], words: Vocabulary, vocabulary: ConceptVocabulary) -> "QuestionArrays":
         """Every sketch must be readable."""
         kinds = pad_rows([[slot.kind for slot in each.slots] for each in sketches], np.int64)
-        ids = [[vocabulary.ids[word] for word in slot.words] for each in sketches for slot in each.slots]
-        listed = pad_rows(ids, np.int64, NO_ARGUMENT)
-        arguments = np.full((*kinds.shape, listed.shape[1]), NO_ARGUMENT)
-        arguments[kinds > 0] = listed
+        arguments = vocabulary.arguments([slot.words for each in sketches for slot in each.slots], kinds > 0)
         return cls(
             pad_rows([list(map(words.get, each.tokens)) for each in sketches]),
             np.array([len(each.tokens) for each in sketches]),

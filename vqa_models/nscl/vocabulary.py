@@ -1,7 +1,7 @@
 """A domain's concepts, attributes and relations, and finding them in a question. Needs no torch."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property, lru_cache
@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 
 from kbtools.errors import BadInput
 from kbtools.files.streams import read_lines
+from kbtools.layers.vocabulary import pad_rows
 from kbtools.text import singulars, words
 
 CLEVR = Path(__file__).with_name("clevr.toml")
@@ -98,6 +100,13 @@ class ConceptVocabulary:
     def answer_id(self, answer: str) -> int | None:
         kind, name = self.meanings.get(tuple(words(answer)), (Kind.NONE, ""))
         return self._answer_ids.get(name if kind == Kind.GROUP else answer.strip().lower())
+
+    def arguments(self, names: Sequence[Sequence[str]], real: np.ndarray) -> np.ndarray:
+        """`names` has a list for each True of `real` [A, B], in order -> their ids [A, B, G]."""
+        listed = pad_rows([[self.ids[name] for name in each] for each in names], np.int64, NO_ARGUMENT)
+        arguments = np.full((*real.shape, listed.shape[1]), NO_ARGUMENT, np.int64)
+        arguments[real] = listed
+        return arguments
 
     def sketch(self, question: str) -> Sketch:
         """An attribute that is named again gets no second placeholder, as in "the size of A and the size of B"."""

@@ -12,7 +12,7 @@ from transformers import AutoConfig, AutoModel
 from kbtools.errors import BadInput
 from kbtools.layers.dropout import Dropout
 from kbtools.layers.masking import masked_mean
-from kbtools.layers.pretrained import from_pretrained
+from kbtools.layers.pretrained import from_description, from_pretrained
 from kbtools.training.batches import in_order
 from kbtools.training.runtime import Runtime
 from kbtools.training.task import Batch
@@ -41,11 +41,10 @@ class TextModel(nn.Module):
         if described.is_encoder_decoder or not hasattr(described, "vocab_size"):
             raise BadInput(f"{source} is not a text encoder. Name one such as google-bert/bert-base-uncased.")
         # Passages are short, and on a CPU the fused attention's backward pass halves the whole model's speed.
-        options = {"attn_implementation": "eager"}
         if trained:
-            self.encoder = AutoModel.from_config(described, trust_remote_code=False, **options).float()
+            self.encoder = from_description(AutoModel, described).float()
         else:
-            self.encoder = from_pretrained(AutoModel, str(source), **options).float()
+            self.encoder = from_pretrained(AutoModel, str(source), attn_implementation="eager").float()
         _set_dropout(self.encoder, dropout)
         self.encoder.get_input_embeddings().requires_grad_(False)  # a third of the weights, and mostly never met
         self.has_segments, width = getattr(described, "type_vocab_size", 0) > 1, described.hidden_size
@@ -104,8 +103,7 @@ class Blend(NamedTuple):
 class Reader(nn.Module):
     """A text model and a small partner that reads graph vectors, sentence memories and pixels.
 
-    The two are trained apart and their scores added. Trained as one, the text model fits the training
-    answers before the partner has learned anything, and the knowledge goes unused.
+    The two are trained apart and their scores added. The partner needs many cheap epochs, and the text model a few.
     """
 
     PRESETS = PRESETS
