@@ -62,6 +62,12 @@ def to_uri(term: str, language: str) -> str:
     return term if term.startswith("/c/") else f"/c/{language}/{term}"
 
 
+def term_text(term: str) -> str:
+    """Spell out a term without its language or sense: "/c/fr/chat_noir/n" becomes "chat noir"."""
+    name = term.split("/")[3] if term.startswith("/c/") else re.sub(r"/[nvars](/.*)?$", "", term)
+    return name.replace("_", " ")
+
+
 def spellings(text: str, language: str, keep_senses: bool = False) -> list[str]:
     """List the terms that a text may mean as it stands, from the most literal to the most normalised."""
     if text.isascii() and text.isalnum():
