@@ -59,7 +59,7 @@ app = Application(
     add_completion=False,
     pretty_exceptions_enable=False,  # they would print local variables, such as a database's password
 )
-graph = typer.Typer(help="Look up concepts, edges and paths in the graph.", no_args_is_help=True)
+graph = typer.Typer(help="Look up concepts, edges and paths in the graph, and edit it.", no_args_is_help=True)
 wiki = typer.Typer(help="Search the Wikipedia corpus.", no_args_is_help=True)
 app.add_typer(graph, name="graph", rich_help_panel=LOOK_UP, epilog="Example: kbtools graph edges giraffe")
 app.add_typer(wiki, name="wiki", rich_help_panel=LOOK_UP, epilog='Example: kbtools wiki search "what do pandas eat"')
@@ -160,6 +160,7 @@ class BuildConceptnet(TrainingOptions):
         str | None, Option(help="Keep only the neighbourhood of a dataset's training words.", show_default="none")
     ] = None
     hops: Annotated[int, Option(help="How far that neighbourhood reaches.")] = GraphConfig.hops
+    drop_edits: Annotated[bool, flag("--drop-edits", "Leave out what graph add and graph remove did.")] = False
     # Not from $KBTOOLS_DB: replacing a team's graph must be asked for.
     db: Annotated[
         str | None, Option(help="Also copy the graph to this PostgreSQL database.", metavar="URL", show_default="none")
@@ -171,6 +172,13 @@ class BuildConceptnet(TrainingOptions):
     ] = None
     init: Annotated[
         Path | None, Option(help="Start from GloVe, Numberbatch or word2vec vectors.", show_default="random")
+    ] = None
+    encoder: Annotated[
+        str | None,
+        Option(
+            help='The text encoder for relatedness: a Hugging Face id, a folder or "none".',
+            show_default="all-MiniLM-L6-v2",
+        ),
     ] = None
 
     def execute(self) -> Result:
@@ -345,8 +353,30 @@ class Similar(Command):
         from kbtools.embeddings.space import ConceptSpace
 
         space = ConceptSpace.open(self.workspace)
-        concepts = space.similar(self.term, self.limit, self.rare)
-        return {"concept": space.graph.concept(self.term).term, "concepts": [each._asdict() for each in concepts]}
+        concepts = [each._asdict() for each in space.similar(self.term, self.limit, self.rare)]
+        note = {"note": space.note} if space.note else {}
+        return {"concept": space.graph.concept(self.term).term, "concepts": concepts} | note
+
+
+@register(graph, "relatedness")
+class Relatedness(Command):
+    """Say how related two words or phrases are, from -1 to 1. They need not be in the graph."""
+
+    EXAMPLE = 'graph relatedness giraffe "tall trees"'
+
+    first: Annotated[str, Argument(help="A word, a phrase or a URI.")]
+    second: Annotated[str, Argument(help="Another.")]
+
+    def execute(self) -> Result:
+        from kbtools.embeddings.space import ConceptSpace
+
+        space = ConceptSpace.open(self.workspace)
+        unknown = [text for text in (self.first, self.second) if not space.find_concept(text)]
+        note = {"note": space.note} if space.note else {}
+        return {"relatedness": space.relatedness(self.first, self.second), "unknown": unknown} | note
+
+    def for_people(self, result: Result) -> Result:
+        return {"not in the graph" if key == "unknown" else key: value for key, value in result.items() if value != []}
 
 
 @register(graph, "predict")
@@ -359,13 +389,51 @@ class Predict(Command):
     relation: Annotated[str, Argument(help="Such as IsA.")]
     limit: Limit = 10
     reverse: Annotated[bool, flag("--reverse", "Predict the start, with TERM as the end.")] = False
+    new: Annotated[bool, flag("--new", "Leave out the edges that the graph already has.")] = False
 
     def execute(self) -> Result:
         from kbtools.embeddings.space import ConceptSpace
 
         space = ConceptSpace.open(self.workspace)
-        concepts = space.predict(self.term, self.relation, self.limit, self.reverse)
-        return {"concept": space.graph.concept(self.term).term, "concepts": [each._asdict() for each in concepts]}
+        predicted = space.predict(self.term, self.relation, self.limit, self.reverse, self.new)
+        known = space.known_ends(self.term, self.relation, self.reverse)
+        concepts = [{"term": term, "score": score, "known": term in known} for term, score in predicted]
+        return {"concept": space.graph.concept(self.term).term, "concepts": concepts}
+
+
+class EditCommand(Command):
+    """A change to the graph in use."""
+
+    path: Annotated[Path, Argument(help="A table of start, relation and end.", metavar="FILE")]
+    columns: ColumnOrder = None
+    # Not from $KBTOOLS_DB: changing a team's graph must be asked for.
+    db: Annotated[
+        str | None, Option(help="Also update this database's copy of the graph.", metavar="URL", show_default="none")
+    ] = None
+
+
+@register(graph, "add")
+class Add(EditCommand, DeviceOptions):
+    """Add facts to the graph, with no rebuild. Later builds keep them."""
+
+    EXAMPLE = "graph add facts.csv"
+
+    def execute(self) -> Result:
+        from kbtools.editing import graph_add
+
+        return graph_add(**self.arguments())
+
+
+@register(graph, "remove")
+class Remove(EditCommand):
+    """Take facts out of the graph, with no rebuild. Later builds leave them out."""
+
+    EXAMPLE = "graph remove wrong.csv"
+
+    def execute(self) -> Result:
+        from kbtools.editing import graph_remove
+
+        return graph_remove(**self.arguments())
 
 
 @register(graph, "export")
@@ -378,6 +446,7 @@ class Export(GraphCommand):
         Path, Argument(help="Edges: .tsv, .csv or .parquet. Vectors: .txt, .vec, .txt.gz or .bin.", metavar="FILE")
     ]
     replace: Overwrite = False
+    graph_vectors: Annotated[bool, flag("--graph-vectors", "Write the trained embeddings, without the text's.")] = False
 
     def execute(self) -> Result:
         from kbtools.export import export

@@ -44,7 +44,7 @@ def _search_pool() -> ProcessPoolExecutor:
     return start_pool(1)
 
 
-@lru_cache(1)
+@lru_cache(2)  # a server searches both the sentences and the concepts
 def _open_index(folder: Path, vectors_file: Path) -> VectorIndex:
     return VectorIndex.open(folder, np.asarray(np.load(vectors_file, mmap_mode="r")))
 

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from kbtools.conceptnet.web_api import web_api_reply as web_api_reply
     from kbtools.datasets.dataset import Dataset as Dataset
     from kbtools.datasets.pipeline import import_dataset as import_dataset
+    from kbtools.editing import graph_add as graph_add
+    from kbtools.editing import graph_remove as graph_remove
     from kbtools.embeddings.benchmark import kge_train as kge_train
     from kbtools.embeddings.similarity import kge_eval as kge_eval
     from kbtools.embeddings.space import ConceptSpace as ConceptSpace
@@ -57,6 +59,8 @@ _HOMES = {
     "web_api_reply": "kbtools.conceptnet.web_api:web_api_reply",
     "Dataset": "kbtools.datasets.dataset:Dataset",
     "import_dataset": "kbtools.datasets.pipeline:import_dataset",
+    "graph_add": "kbtools.editing:graph_add",
+    "graph_remove": "kbtools.editing:graph_remove",
     "kge_train": "kbtools.embeddings.benchmark:kge_train",
     "kge_eval": "kbtools.embeddings.similarity:kge_eval",
     "ConceptSpace": "kbtools.embeddings.space:ConceptSpace",

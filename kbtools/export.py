@@ -21,7 +21,13 @@ class ExportResult(TypedDict):
     vectors: NotRequired[int]
 
 
-def export(workspace: WorkspaceLike, path: str | Path, db: str | None = None, replace: bool = False) -> ExportResult:
+def export(
+    workspace: WorkspaceLike,
+    path: str | Path,
+    db: str | None = None,
+    replace: bool = False,
+    graph_vectors: bool = False,
+) -> ExportResult:
     """Write the graph's edges or its concept vectors to a file. An earlier export stays until the new one is whole.
 
     Args:
@@ -29,6 +35,7 @@ def export(workspace: WorkspaceLike, path: str | Path, db: str | None = None, re
         path: The file. Its suffix chooses the format, and so whether edges or vectors are written.
         db: The URL of a database to read the edges from, instead of the workspace.
         replace: Overwrite the file even if it is not an earlier export.
+        graph_vectors: Write the trained embeddings, and not the vectors that `similar` uses.
 
     Returns:
         The `file`, and the number of `edges` or `vectors` in it.
@@ -42,7 +49,7 @@ def export(workspace: WorkspaceLike, path: str | Path, db: str | None = None, re
     if name.endswith(VECTOR_SUFFIXES):
         space = ConceptSpace.open(workspace)
         with output_file(workspace, path, "graph export", replace) as draft:
-            return {"file": str(path), "vectors": space.export(draft)}
+            return {"file": str(path), "vectors": space.export(draft, graph_vectors)}
     raise BadInput(
         f"Cannot tell a format from the name {path}. End it in {', '.join(EDGE_SUFFIXES)} for the edges, "
         f"or in {', '.join(VECTOR_SUFFIXES)} for the vectors."

@@ -7,13 +7,16 @@ from typing import Any, NotRequired, TypedDict, cast
 from indexes.vectors import IndexReport
 from kbtools.conceptnet.config import GraphConfig
 from kbtools.conceptnet.database import GRAPH_FILE, connect
-from kbtools.conceptnet.pipeline import GraphMetrics, build_graph
+from kbtools.conceptnet.pipeline import GraphMetrics, build_graph, edit_graph
 from kbtools.conceptnet.store import check_target, copy_graph
-from kbtools.console.messages import argument, command
+from kbtools.console.messages import argument, command, setting
 from kbtools.console.progress import log
 from kbtools.datasets.dataset import Dataset
+from kbtools.editing import apply_edits, edits_in_use, graph_locked
 from kbtools.embeddings.config import KGE_PRESETS
 from kbtools.embeddings.pipeline import EmbeddingMetrics, build_embeddings, build_index
+from kbtools.embeddings.space import GRAPH_ALONE
+from kbtools.embeddings.text_vectors import NO_ENCODER, choose_encoder
 from kbtools.embeddings.word_vectors import check_word_vectors
 from kbtools.errors import BadInput, KbtoolsError
 from kbtools.files.download import download_if_url, download_url
@@ -40,8 +43,12 @@ class EmbeddingsResult(EmbeddingMetrics):
 
 
 class IndexResult(TypedDict):
-    """The index of `all` concepts and, for a large graph, that of the `common` ones, with the lower recall."""
+    """The index of `all` concepts and, for a large graph, that of the `common` ones, with the lower recall.
 
+    `encoder` is the text encoder whose vectors are joined with the graph's, or "none".
+    """
+
+    encoder: str
     recall_at_10: float
     all: IndexReport
     common: NotRequired[IndexReport]
@@ -70,10 +77,12 @@ def build_conceptnet(
     around: str | Path | None = None,
     around_dataset: str | None = None,
     hops: int | None = None,
+    drop_edits: bool = False,
     db: str | None = None,
     until: str = "index",
     preset: str | None = None,
     init: str | Path | None = None,
+    encoder: str | None = None,
     runtime: Runtime | None = None,
     **embedding_settings: Any,
 ) -> BuildConceptnetResult:
@@ -95,10 +104,13 @@ def build_conceptnet(
         around: A file of phrases, one a line. Only their neighbourhood is kept.
         around_dataset: The same, for the words, answers and image labels of a dataset's training questions.
         hops: How far that neighbourhood reaches. Default: 1.
+        drop_edits: Leave out of a new graph what `graph_add` and `graph_remove` did to the one in use.
         db: The URL of a database to copy the graph to.
         until: The last stage to build: "graph", "embeddings" or "index".
         preset: The embeddings' settings: "small" (the default) or "paper".
         init: A file of word vectors to start the embeddings from.
+        encoder: The text encoder whose vectors join the graph's in the index: a Hugging Face id, a folder or "none".
+            A graph that is kept keeps its own. Default: $KBTOOLS_TEXT_ENCODER, else all-MiniLM-L6-v2 if it can be had.
         runtime: The device and precision.
         embedding_settings: Fields of `KgeConfig`.
 
@@ -126,6 +138,11 @@ def build_conceptnet(
     phrases = _seed_phrases(workspace, around, around_dataset)
     describes_graph = bool(dump is not None or tables or given_filters or phrases is not None)
     describes_embeddings = bool(preset or init or embedding_settings or runtime.precision != "auto")
+    if drop_edits and not describes_graph:
+        raise BadInput(
+            f"{argument('drop_edits', True)} builds the graph again from its sources. "
+            f"Name them with {argument('dump')} or {argument('triples')}."
+        )
     if init:
         check_word_vectors(Path(init))
     if until != "graph":
@@ -134,31 +151,64 @@ def build_conceptnet(
     if engine:
         check_target(engine)
 
+    edits = edits_in_use(workspace)
     in_use = None if describes_graph else workspace.lookup("conceptnet")
+    kept_embeddings = in_use.find("embeddings") if in_use and not describes_embeddings else None
+    if encoder is None and in_use and in_use.kind == "index":
+        encoder = in_use.settings.get("encoder")
+    text_encoder = choose_encoder(encoder) if until == "index" or kge_config.text_init else None
+    if kge_config.text_init and (init or not text_encoder):
+        raise BadInput(f"{setting('text_init')} needs a text encoder, and no {argument('init')}. Change one of them.")
     graph = in_use and in_use.find("graph")
     if graph:
         official = argument("dump", OFFICIAL)
         log.info("Keeping the graph in use, %s. To replace it with ConceptNet, add %s", graph.describe(), official)
     else:
         graph = _build_new_graph(workspace, graph_config, dump, tables, phrases, columns)
+        if edits and not drop_edits:
+            log.info(
+                "Keeping the edits: %s facts added and %s removed. To leave them out, add %s",
+                f"{len(edits.added):,}",
+                f"{len(edits.removed):,}",
+                argument("drop_edits", True),
+            )
+            graph = edit_graph(workspace, graph, edits)
     last = graph
-    result: dict[str, Any] = dict(graph.metrics)
     if not workspace.refs_of("conceptnet"):
         workspace.set_ref("conceptnet", CURRENT, graph)  # look-ups need not wait for the training
     if until != "graph":
-        kept_embeddings = in_use.find("embeddings") if in_use and not describes_embeddings else None
-        last = kept_embeddings or build_embeddings(workspace, graph, kge_config, runtime, Path(init) if init else None)
-        result["embeddings"] = {"scorer": last.settings["scorer"], "dim": last.settings["dim"], **last.metrics}
+        init_file = Path(init) if init else None
+        last = kept_embeddings or build_embeddings(workspace, graph, kge_config, runtime, init_file, text_encoder)
     if until == "index":
-        last = build_index(workspace, last, runtime)
-        result["index"] = last.metrics
-    if engine:
-        copy_graph(graph.path / GRAPH_FILE, engine)
-        result["database"] = redacted_url(engine)
-        engine.dispose()
-    if not _is_stage_in_use(workspace, last):
-        workspace.set_ref("conceptnet", CURRENT, last)
+        # An edit's index has another recipe, but is as finished as one that was built.
+        is_indexed = in_use and in_use.stages()[1:2] == [last] and in_use.settings.get("encoder") == text_encoder
+        last = in_use if in_use and is_indexed else build_index(workspace, last, runtime, text_encoder)
+        if not text_encoder:
+            log.info(GRAPH_ALONE)
+    with graph_locked(workspace):
+        later_edits = edits_in_use(workspace)
+        if later_edits and later_edits != edits:
+            log.info("The graph in use was edited during this build, so the new one gets those edits too")
+            last = apply_edits(workspace, last, later_edits, runtime)
+        result = _describe(last)
+        if engine:
+            copy_graph(last.stages()[-1].path / GRAPH_FILE, engine)
+            result["database"] = redacted_url(engine)
+            engine.dispose()
+        if not _is_stage_in_use(workspace, last):
+            workspace.set_ref("conceptnet", CURRENT, last)
     return cast(BuildConceptnetResult, result | {"artifact": last.id})  # the metrics come from manifests
+
+
+def _describe(last: Artifact) -> dict[str, Any]:
+    """Collect the metrics of a stage and of those before it."""
+    result = dict(last.stages()[-1].metrics)
+    if embeddings := last.find("embeddings"):
+        settings = {name: embeddings.settings[name] for name in ("scorer", "dim")}
+        result["embeddings"] = settings | embeddings.metrics
+    if last.kind == "index":
+        result["index"] = {"encoder": last.settings.get("encoder", NO_ENCODER), **last.metrics}
+    return result
 
 
 def _build_new_graph(

@@ -4,6 +4,7 @@ from kbtools.console.progress import log
 from kbtools.datasets.dataset import Dataset
 from kbtools.datasets.pipeline import import_dataset
 from kbtools.embeddings.space import current_embeddings
+from kbtools.embeddings.text_vectors import NO_ENCODER
 from kbtools.pipeline import build_conceptnet
 from kbtools.training.runtime import Runtime
 from kbtools.vision.dataset_features import features_for, require_features_or_photos
@@ -35,7 +36,7 @@ def embeddings(workspace: Workspace, runtime: Runtime) -> Artifact:
     if in_use is None:
         log.info("The workspace has no graph, so ConceptNet will be built")
     if in_use is None or not in_use.find("embeddings"):
-        build_conceptnet(workspace, runtime=runtime)
+        build_conceptnet(workspace, encoder=NO_ENCODER, runtime=runtime)  # no model reads the text vectors
     return current_embeddings(workspace)
 
 

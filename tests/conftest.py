@@ -50,6 +50,7 @@ def offline():
             patch.delenv(variable, raising=False)
             patch.delenv(variable.upper(), raising=False)
         patch.setattr(download, "RETRY_SECONDS", 0)
+        patch.setenv("KBTOOLS_TEXT_ENCODER", "none")
         yield
 
 

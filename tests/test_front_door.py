@@ -19,6 +19,8 @@ from vqa_models.demo import SAMPLE
 COMMAND_FUNCTIONS = [
     *(name.replace("-", "_") for name in typer.main.get_command(app).commands if name not in ("graph", "wiki")),
     "export_graph",
+    "graph_add",
+    "graph_remove",
 ]
 
 

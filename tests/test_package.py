@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[1]
 PACKAGES = ["indexes", "kbtools", "articlenet", "vqa_models"]
 # Each may import only from itself and those before it.
 KBTOOLS_ORDER = """errors console runtime text files workspace training layers datasets evaluation vision conceptnet
-    embeddings wikipedia retrieval export pipeline prerequisites commands"""
+    embeddings wikipedia retrieval export editing pipeline prerequisites commands"""
 VQA_MODELS_ORDER = """sample reply predictor runs kind classification reader nscl vlm catalog settings answerer
     ask scoring scored_predictions comparison pipeline report web demo"""
 ORDER = [
@@ -100,6 +100,7 @@ def test_messages_leave_the_spelling_of_flags_to_the_command_line():
         (["--help"], {"torch", "faiss", "gensim", "numpy", "sqlalchemy"}),
         (["graph", "edges", "giraffe"], {"torch", "faiss", "gensim", "numpy"}),
         (["graph", "similar", "giraffe"], {"torch", "gensim"}),
+        (["graph", "relatedness", "giraffe", "zebra"], {"torch", "faiss"}),
         (["graph", "predict", "giraffe", "IsA"], {"torch", "faiss"}),
         (["wiki", "search", "giraffe"], {"torch", "faiss"}),
         (["vqa-train", "--knowledge", "kge,articlenet", "--epochs", "1"], {"faiss", "gensim"}),

@@ -49,7 +49,7 @@ def demo(workspace: WorkspaceLike = None, runtime: Runtime | None = None) -> Dem
         The path of the demo's `workspace`, its scores, and the result of `ask`.
     """
     workspace = Workspace(as_workspace(workspace).root / "demo")
-    graph = build_conceptnet(workspace, triples=[SAMPLE / "facts.csv"], dim=64, runtime=runtime)
+    graph = build_conceptnet(workspace, triples=[SAMPLE / "facts.csv"], dim=64, encoder="none", runtime=runtime)
     import_dataset(workspace, "table", SAMPLE / "questions.csv", name="demo")
     import_features(workspace, SAMPLE / "objects.jsonl")
     build_wikipedia(workspace, SAMPLE / "articles.jsonl")

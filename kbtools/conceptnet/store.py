@@ -1,7 +1,7 @@
-"""Write a graph to SQL: into a new SQLite file, and from there into a shared database."""
+"""Store a graph in SQL: write it to a new SQLite file, read that back, and copy it to a shared database."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypedDict
@@ -10,10 +10,12 @@ import numpy as np
 import pyarrow as pa
 import sqlalchemy as sql
 
-from kbtools.conceptnet.database import PREFIX, Tables
+from kbtools.conceptnet.assertions import SCHEMA, Assertions
+from kbtools.conceptnet.database import GRAPH_FILE, PREFIX, TRIPLES_FILE, Tables
 from kbtools.conceptnet.subgraph import Subgraph
 from kbtools.console.progress import progress
 from kbtools.errors import BadInput
+from kbtools.files.arrays import mmap_array
 from kbtools.files.sql import create_sqlite, insert_values, open_read_only, redacted_url, transaction
 
 CHUNK_ROWS = 50_000
@@ -44,6 +46,39 @@ def write_graph(graph: Subgraph, info: GraphInfo, path: Path) -> None:
         for table, values in columns.items():
             _create_and_fill(connection, table, _flat_row_chunks(values), len(values[0]))
         tables.create_indexes(connection)
+
+
+def read_graph(folder: Path, without_edges: Sequence[int] = ()) -> Assertions:
+    """Read the edges of a graph artifact's folder back into assertions, leaving out those with the given ids."""
+    tables = Tables()
+    with transaction(open_read_only(folder / GRAPH_FILE)) as connection:
+
+        def read(column: sql.Column, arrow_type: pa.DataType) -> pa.Array:
+            query = sql.select(column).order_by(column.table.c.id)
+            chunks = connection.scalars(query).partitions(CHUNK_ROWS)
+            return pa.concat_arrays([pa.array(chunk, arrow_type) for chunk in chunks])
+
+        terms = read(tables.concepts.c.term, pa.string())
+        starts, relations, ends = np.ascontiguousarray(mmap_array(folder / TRIPLES_FILE).T)
+        columns = [
+            terms.take(starts),
+            pa.DictionaryArray.from_arrays(relations, read(tables.relations.c.name, pa.string())),
+            terms.take(ends),
+            read(tables.edges.c.weight, pa.float64()),
+            read(tables.edges.c.origin_id, pa.int32()),
+            read(tables.edges.c.surface_text, pa.string()),
+        ]
+        origin_rows = connection.execute(tables.origins.select())
+        origins = {(dataset, licence, sources.encode()): row_id for row_id, dataset, licence, sources in origin_rows}
+    is_kept = np.ones(len(starts), bool)
+    is_kept[list(without_edges)] = False
+    return Assertions([pa.record_batch(columns, schema=SCHEMA).filter(is_kept)], origins)
+
+
+def stored_recipe(engine: sql.Engine) -> str:
+    """Return the digest that identifies the graph in a database."""
+    with transaction(engine) as connection:
+        return json.loads(connection.execute(sql.select(Tables().graph.c.about)).scalar_one())["recipe"]
 
 
 def check_target(engine: sql.Engine) -> None:

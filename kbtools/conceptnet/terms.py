@@ -33,6 +33,7 @@ _INNER_PUNCTUATION = r"[.&]|['\u2019](?![sS]\b)"
 WORD_PATTERN = rf"(?:{_LEADING_DOT})?[^\W_]+(?:(?:{_INNER_PUNCTUATION})[^\W_]+)*(?:\+\+|[+#](?!\w))?"
 
 _URI = re.compile(r"(?:https?://[^/]+)?/c/([^/]+)/([^/]+)(/.+?)?/?")  # language, term, sense
+_SENSE = re.compile(r"/[nvars](/.*)?$")
 _ARTICLES = frozenset(["a", "an", "the"])
 _DROPPED_WORDS = _ARTICLES | {"to"}
 _PLAIN_TERM = re.compile(r"[a-z0-9]+(?:_[a-z0-9]+)*")
@@ -47,7 +48,7 @@ _TO_ASCII_PUNCTUATION = str.maketrans("\u2010\u2011\u2013\u2019_", "---' ")
 
 def to_term(text: str, language: str, keep_senses: bool = False) -> str:
     """Convert a phrase or a URI to a term. Only letter case, spacing and a URI's percent-encoding change."""
-    if "%" in text and _ENCODED_URI.match(text.strip()):
+    if "%" in text and is_uri(text):
         text = unquote(text)
     text = "_".join(unicodedata.normalize("NFC", text).lower().split())
     if uri := _URI.fullmatch(text):
@@ -64,8 +65,41 @@ def to_uri(term: str, language: str) -> str:
 
 def term_text(term: str) -> str:
     """Spell out a term without its language or sense: "/c/fr/chat_noir/n" becomes "chat noir"."""
-    name = term.split("/")[3] if term.startswith("/c/") else re.sub(r"/[nvars](/.*)?$", "", term)
+    uri = _URI.fullmatch(term) if term.startswith("/c/") else None
+    name = uri[2] if uri else without_sense(term)
     return name.replace("_", " ")
+
+
+def without_sense(term: str) -> str:
+    """Strip a term's part of speech and sense: "cat/n/wn/animal" becomes "cat"."""
+    if "/" not in term:
+        return term
+    if term.startswith("/c/"):
+        return "/".join(term.split("/")[:4])
+    return _SENSE.sub("", term)
+
+
+def fact_spellings(text: str, language: str, keep_senses: bool = False) -> list[str]:
+    """List the terms that one end of a user's fact may mean, most literal first. The last names a new concept.
+
+    It is stricter than a look-up, because a wrong match would attach the fact to another concept.
+    """
+    term = to_term(text, language, keep_senses)
+    first_word, _, rest = term.partition("_")
+    # "vitamin A" is not "vitamin".
+    if is_uri(text) or term.rpartition("_")[2] in _ARTICLES:
+        return [term]
+    terms = [term, *spellings(term, language, keep_senses)]
+    is_acronym = any(letter.isupper() for word in text.split() for letter in word[1:])  # "AWS" is no plural
+    if not is_acronym:
+        terms += phrase_base_spellings(text, language)
+    # Linking starts no phrase at an article, so it would never find "the_north_depot".
+    return [*terms, rest if rest and language == "en" and first_word in _ARTICLES else term]
+
+
+def is_uri(text: str) -> bool:
+    """Tell whether a text begins like a concept's URI, percent-encoded or not."""
+    return bool(_ENCODED_URI.match(text.strip()))
 
 
 def spellings(text: str, language: str, keep_senses: bool = False) -> list[str]:

@@ -1,14 +1,13 @@
 """Read a user's own triples from a table."""
 
 import re
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial
 from itertools import chain, islice
 from pathlib import Path
 
-import pyarrow as pa
-
-from kbtools.conceptnet.assertions import SCHEMA, Assertions
+from kbtools.conceptnet.assertions import USER_DATASET, Assertions, Fact
 from kbtools.conceptnet.terms import RELATIONS, by_relation_key, relation_key, relation_name, to_term
 from kbtools.console.messages import argument, command
 from kbtools.console.progress import log
@@ -31,7 +30,6 @@ OPTIONAL_COLUMNS = {
 # As in KGTK's files, such as CSKG, whose ends and relations are ids.
 LABEL_COLUMNS = {f"{column}_label": f"({patterns[0]})_label" for column, patterns in TRIPLE_COLUMNS.items()}
 SKIPPED_COLUMN = "skip"
-BATCH_ROWS = 100_000
 ORDER_CHECK_ROWS = 10_000
 
 _RDF_SIGNATURES = {
@@ -100,34 +98,48 @@ def read_triples(
         order: The columns of a table that has no header, from `column_order`.
     """
     earlier_relations = {name for batch in into.batches for name in batch["relation"].dictionary.to_pylist()}
-    relations = by_relation_key(RELATIONS | earlier_relations)
+    spell = partial(to_term, language=language, keep_senses=keep_senses)
+    into.extend(read_facts(path, spell, earlier_relations, into.dropped, order))
+
+
+def read_facts(
+    path: Path,
+    spell: Callable[[str], str],
+    relations: Iterable[str],
+    dropped: Counter[str],
+    order: Sequence[str] | None = None,
+) -> Iterator[Fact]:
+    """Yield the rows of a table of triples, and refuse a table that has none.
+
+    Args:
+        path: The table.
+        spell: Turns the text of a cell into a fact's start or end.
+        relations: The names already in use, besides ConceptNet's. Another spelling of one gets that name.
+        dropped: Receives the count of the rows that lack an end or a relation.
+        order: The columns of a table that has no header, from `column_order`.
+    """
+    names = by_relation_key(RELATIONS.union(relations))
 
     @cache
     def canonical_relation(text: str) -> str:
-        return relations.setdefault(relation_key(text), relation_name(text))
+        return names.setdefault(relation_key(text), relation_name(text))
 
-    batches_before = len(into.batches)
-    rows = _complete_rows(triple_rows(path, order), into)
-    while True:
-        edges = [
-            (
-                to_term(_cell_text(row, "start"), language, keep_senses),
-                canonical_relation(_cell_text(row, "relation")),
-                to_term(_cell_text(row, "end"), language, keep_senses),
-                row.optional_number("weight", 1.0),
-                into.origin_id(row.cells.get("dataset") or "/d/user"),
-                row.cells.get("surface_text", "").replace("\xa0", " ") or None,
-            )
-            for row in islice(rows, BATCH_ROWS)
-        ]
-        if not edges:
-            break
-        into.batches.append(pa.record_batch(list(zip(*edges, strict=True)), schema=SCHEMA))
-    if len(into.batches) == batches_before:
+    is_empty = True
+    for row in _complete_rows(triple_rows(path, order), dropped):
+        is_empty = False
+        yield Fact(
+            spell(_cell_text(row, "start")),
+            canonical_relation(_cell_text(row, "relation")),
+            spell(_cell_text(row, "end")),
+            row.optional_number("weight", 1.0),
+            row.cells.get("dataset") or USER_DATASET,
+            row.cells.get("surface_text", "").replace("\xa0", " ") or None,
+        )
+    if is_empty:
         raise BadInput(f"{path} has no triples. Add rows that each have a start, a relation and an end.")
 
 
-def _complete_rows(rows: Iterator[Row], into: Assertions) -> Iterator[Row]:
+def _complete_rows(rows: Iterator[Row], dropped: Counter[str]) -> Iterator[Row]:
     """Yield the rows that have both ends and a relation. Count the others, and warn of the first."""
     warned = False
     for row in rows:
@@ -135,7 +147,7 @@ def _complete_rows(rows: Iterator[Row], into: Assertions) -> Iterator[Row]:
         if not empty:
             yield row
             continue
-        into.dropped["empty_cell"] += 1
+        dropped["empty_cell"] += 1
         if not warned:
             log.warning("%s", row.error(f"the {empty[0]} is empty. Rows like this one are dropped and counted."))
             warned = True

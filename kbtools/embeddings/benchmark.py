@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypedDict, cast
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from kbtools.conceptnet.terms import relation_name
 from kbtools.conceptnet.triples import column_order, triple_rows
+from kbtools.console.messages import setting
 from kbtools.console.progress import log
 from kbtools.embeddings.config import BENCHMARK_PRESETS, KgeConfig
 from kbtools.errors import BadInput
@@ -67,13 +67,15 @@ def kge_train(
     """
     workspace = as_workspace(workspace)
     config = override(BENCHMARK_PRESETS[choose("preset", preset, BENCHMARK_PRESETS)], **settings)
+    if config.text_init:
+        raise BadInput(f"A benchmark's entities are ids, which have no text. Leave out {setting('text_init')}.")
     runtime = runtime or Runtime()
     paths = [_split_file(Path(folder), split) for split in SPLIT_FILE_PATTERNS]
     order = column_order(columns)
     concept_ids: dict[str, int] = {}
     relation_ids: dict[str, int] = {}
     splits = [_read_split(path, order, concept_ids, relation_ids) for path in paths]
-    recipe_settings = asdict(config) | {"bf16": runtime.uses_bf16}
+    recipe_settings = config.recipe_settings() | {"bf16": runtime.uses_bf16}
     if order:
         recipe_settings["columns"] = order
     recipe = Recipe(kinds.KGE_BENCHMARK, recipe_settings, sources=[Source.of(path) for path in paths])

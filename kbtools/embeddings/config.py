@@ -1,6 +1,7 @@
 """Settings for training graph embeddings."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from kbtools.console.messages import setting
 from kbtools.embeddings.scorers import SCORERS
@@ -25,6 +26,9 @@ class KgeConfig:
             cosine. This gives that up for better link prediction: relations start random, and a concept is a
             negative for its own queries.
         init_length: The norm given to the vectors that are initialised from word vectors.
+        text_init: Initialise the concepts from a text encoder's vectors, smoothed over the training edges.
+        relation_prediction: The weight of a second loss, which predicts each triple's relation from its two ends
+            (Chen et al. 2021).
         seed: Seeds the weights, the batches and the held-out edges.
     """
 
@@ -39,13 +43,21 @@ class KgeConfig:
     for_ranking: bool = False
     init_length: float = 3.0
     seed: int = 0
+    text_init: bool = False
+    relation_prediction: float = 0.0
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "scorer", choose("scorer", self.scorer, SCORERS))
         require_at_least(1, epochs=self.epochs, batch_size=self.batch_size, negatives=self.uniform_negatives)
         require_at_least(0, seed=self.seed, regularisation=self.regularisation, learning_rate=self.learning_rate)
+        require_at_least(0, relation_prediction=self.relation_prediction)
         if self.dim < 2 or self.dim % 2:
             raise BadInput(f"{setting('dim')} must be an even number, at least 2, not {self.dim}.")
+
+    def recipe_settings(self) -> dict[str, Any]:
+        """Return the settings for a recipe. Optional features that are off are left out, so older work is reused."""
+        optional = ("text_init", "relation_prediction")
+        return {name: value for name, value in asdict(self).items() if value or name not in optional}
 
 
 KGE_PRESETS = {

@@ -3,19 +3,15 @@
 import zlib
 from collections import Counter
 from collections.abc import Sequence
-from itertools import chain
-from typing import NamedTuple, TypedDict
+from typing import TypedDict
 
 import numpy as np
-import sqlalchemy as sql
 
 from indexes.vectors import l2_normalize
-from kbtools.conceptnet.graph import Graph
-from kbtools.conceptnet.lookups import CONCEPTS, EDGES, Concept
+from kbtools.conceptnet.lookups import Concept
 from kbtools.embeddings.space import ConceptSpace
 from kbtools.embeddings.stored_words import StoredWords
-from kbtools.files.sql import KEYS, select_by_keys
-from kbtools.text.inflection import compound_splits, regular_forms
+from kbtools.embeddings.word_links import WordLink, link_words
 from kbtools.workspace.artifact import Artifact
 
 
@@ -32,13 +28,6 @@ class Coverage(TypedDict, total=False):
     compound: int
     unknown: int
     in_word_vectors: float
-
-
-class WordLink(NamedTuple):
-    """The concepts that stand for a word. `method` is "exact", "inflection" or "compound"."""
-
-    method: str
-    concepts: list[Concept]
 
 
 class Lexicon:
@@ -105,69 +94,6 @@ class Lexicon:
             else:
                 vectors[row] = np.random.default_rng([self.seed, zlib.crc32(word.encode())]).normal(size=width)
         return l2_normalize(vectors)
-
-
-def link_words(graph: Graph, words: Sequence[str]) -> dict[str, WordLink]:
-    """Link single words to concepts: as they stand, through their base forms, or as compounds.
-
-    Words that cannot be linked are left out. `kbtools.text.inflection` says why no lemmatiser is used here.
-    """
-    forms = {word: regular_forms(word) for word in words}
-    concepts = graph.find({*words, *chain.from_iterable(forms.values())})
-    lemmas = _lemmas_in_graph(graph, [concepts[word] for word in words if word in concepts])
-    links = {}
-    for word, candidates in forms.items():
-        exact = concepts.get(word)
-        bases = [concepts[form] for form in candidates if form in concepts] or lemmas.get(word, [])
-        base = max(bases, key=lambda concept: concept.degree, default=None)
-        # A better-connected word is no mere inflection: "wedding" is not about "wed", nor "string" about "str".
-        if exact and base and base.degree > exact.degree:
-            links[word] = WordLink("exact", [exact, base])
-        elif exact:
-            links[word] = WordLink("exact", [exact])
-        elif base:
-            links[word] = WordLink("inflection", [base])
-    return links | _link_compounds(graph, [word for word in words if word not in links])
-
-
-def _lemmas_in_graph(graph: Graph, concepts: list[Concept]) -> dict[str, list[Concept]]:
-    """Map terms to the ends of their FormOf edges, which cover irregular forms."""
-    if "FormOf" not in graph.relations():
-        return {}
-    terms = {concept.id: concept.term for concept in concepts}
-    query = (
-        sql.select(EDGES.c.start_id, CONCEPTS)
-        .join(CONCEPTS, CONCEPTS.c.id == EDGES.c.end_id)
-        .where(EDGES.c.start_id.in_(KEYS), EDGES.c.relation_id == graph.relation_id("FormOf"))
-        .order_by(EDGES.c.id)
-    )
-    lemmas: dict[str, list[Concept]] = {}
-    with graph.connection() as connection:
-        for form_id, *lemma in select_by_keys(connection, query, terms):
-            lemmas.setdefault(terms[form_id], []).append(Concept._make(lemma))
-    return lemmas
-
-
-def _link_compounds(graph: Graph, words: list[str]) -> dict[str, WordLink]:
-    """Link words written without their space: "firetruck" to `fire_truck`, or else to `fire` and `truck`."""
-    splits = {word: compound_splits(word) for word in words}
-    terms: set[str] = set()
-    for first, second in chain.from_iterable(splits.values()):
-        terms.update((first, second, f"{first}_{second}"))
-    concepts = graph.find(terms)
-    links = {}
-    for word, pairs in splits.items():
-        as_phrase = [[concepts[phrase]] for phrase in map("_".join, pairs) if phrase in concepts]
-        as_parts = [
-            [concepts[first], concepts[second]] for first, second in pairs if first in concepts and second in concepts
-        ]
-        if as_phrase or as_parts:
-            links[word] = WordLink("compound", max(as_phrase or as_parts, key=_min_degree))
-    return links
-
-
-def _min_degree(concepts: list[Concept]) -> int:
-    return min(concept.degree for concept in concepts)
 
 
 def _graph_coverage(words: Sequence[str], links: dict[str, WordLink]) -> Coverage:

@@ -1,7 +1,6 @@
 """The embedding and index stages: train vectors for a graph, and index them for nearest-neighbour search."""
 
 from collections import Counter
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, cast
 
@@ -13,7 +12,12 @@ from kbtools.conceptnet.graph import Graph
 from kbtools.conceptnet.terms import SYMMETRIC_RELATIONS
 from kbtools.console.progress import log
 from kbtools.embeddings.config import KgeConfig
-from kbtools.embeddings.space import ALL_INDEX, COMMON_INDEX, CONCEPT_VECTORS, PRIORS, RELATION_VECTORS
+from kbtools.embeddings.neighbours import ALL_INDEX, COMMON_INDEX, CONCEPT_VECTORS, INDEXED_VECTORS
+from kbtools.embeddings.relatedness import write_joined_vectors
+from kbtools.embeddings.smoothing import Smoother
+from kbtools.embeddings.space import PRIORS, RELATION_VECTORS
+from kbtools.embeddings.tables import EditedTable, open_table
+from kbtools.embeddings.text_vectors import TEXT_VECTORS, build_text_vectors
 from kbtools.embeddings.word_vectors import phrase_vectors
 from kbtools.files.arrays import mmap_array, write_array
 from kbtools.runtime.distributed import current_ranks
@@ -51,7 +55,12 @@ class EmbeddingMetrics(TypedDict, total=False):
 
 
 def build_embeddings(
-    workspace: Workspace, graph: Artifact, config: KgeConfig, runtime: Runtime, init: Path | None = None
+    workspace: Workspace,
+    graph: Artifact,
+    config: KgeConfig,
+    runtime: Runtime,
+    init: Path | None = None,
+    encoder: str | None = None,
 ) -> Artifact:
     """Train embeddings for a graph, without putting them in use.
 
@@ -61,21 +70,45 @@ def build_embeddings(
         config: The scorer and the training settings.
         runtime: The device and precision.
         init: A file of word vectors to initialise the concepts from.
+        encoder: The pinned name of the text encoder, which `config.text_init` needs.
     """
-    settings = asdict(config) | {"bf16": runtime.uses_bf16}
+    settings = config.recipe_settings() | {"bf16": runtime.uses_bf16}
+    if config.text_init:
+        settings["encoder"] = encoder
     sources = [Source.of(init)] if init else []
     recipe = Recipe(kinds.EMBEDDINGS, settings, {"graph": graph}, sources, graph.manifest["credit"])
-    return workspace.publish(recipe, lambda stage: _train(stage, graph, config, runtime, init), distributed=True)
+    start: Path | Artifact | None = init
+    if config.text_init and encoder and not workspace.find_finished(recipe):
+        start = build_text_vectors(workspace, graph, encoder, runtime)
+    return workspace.publish(recipe, lambda stage: _train(stage, graph, config, runtime, start), distributed=True)
 
 
-def build_index(workspace: Workspace, embeddings: Artifact, runtime: Runtime) -> Artifact:
-    """Index the concept vectors for `similar`. faiss may use a GPU unless the device is "cpu"."""
+def build_index(workspace: Workspace, embeddings: Artifact, runtime: Runtime, encoder: str | None = None) -> Artifact:
+    """Build the vectors that similarity and relatedness use, and index them.
+
+    Args:
+        workspace: Where to store them.
+        embeddings: An embeddings artifact.
+        runtime: The text encoder's device and precision. faiss may use a GPU unless the device is "cpu".
+        encoder: The pinned name of a text encoder, to join its vectors with the graph's. Default: the graph's alone.
+    """
     allow_gpu = runtime.device != "cpu"
+    graph = embeddings.input("graph")
 
     def build(stage: Stage) -> dict[str, Any]:
+        triples = mmap_array(graph.path / TRIPLES_FILE)
+        graph_vectors = open_table(embeddings.path / CONCEPT_VECTORS)
+        vectors_file = stage.out / INDEXED_VECTORS
+        if encoder:
+            text = build_text_vectors(workspace, graph, encoder, runtime)
+            text.verify()
+            write_joined_vectors(stage.out, triples, graph_vectors, mmap_array(text.path / TEXT_VECTORS))
+        elif isinstance(graph_vectors, EditedTable):
+            write_array(vectors_file, cast(np.ndarray, graph_vectors))  # faiss is built from one file
+        else:
+            vectors_file = embeddings.path / CONCEPT_VECTORS
         log.info("Indexing the vectors")
-        vectors_file = embeddings.path / CONCEPT_VECTORS
-        degrees = np.bincount(mmap_array(embeddings.input("graph").path / TRIPLES_FILE)[:, ::2].ravel())
+        degrees = np.bincount(triples[:, ::2].ravel())
         # Concepts are numbered by degree, so the common ones are the first rows.
         num_common = max(MIN_COMMON_CONCEPTS, int(np.count_nonzero(degrees >= MIN_COMMON_DEGREE)))
         reports = {ALL_INDEX: build_in_subprocess(vectors_file, stage.out / ALL_INDEX, None, allow_gpu)}
@@ -83,12 +116,14 @@ def build_index(workspace: Workspace, embeddings: Artifact, runtime: Runtime) ->
             reports[COMMON_INDEX] = build_in_subprocess(vectors_file, stage.out / COMMON_INDEX, num_common, allow_gpu)
         return {"recall_at_10": min(report["recall_at_10"] for report in reports.values()), **reports}
 
-    return workspace.publish(Recipe(kinds.INDEX, {"metric": "cosine"}, {"embeddings": embeddings}), build)
+    settings = {"metric": "cosine"} | ({"encoder": encoder} if encoder else {})
+    return workspace.publish(Recipe(kinds.INDEX, settings, {"embeddings": embeddings}), build)
 
 
 def _train(
-    stage: Stage, artifact: Artifact, config: KgeConfig, runtime: Runtime, init: Path | None
+    stage: Stage, artifact: Artifact, config: KgeConfig, runtime: Runtime, init: Path | Artifact | None
 ) -> EmbeddingMetrics:
+    """Train and evaluate the embeddings. `init` is a file of word vectors, or a text-vectors artifact."""
     from kbtools.embeddings.ranking import LinkRanking, hold_out
     from kbtools.embeddings.training import new_task, size_remedy, train
 
@@ -102,7 +137,9 @@ def _train(
     is_resuming = any(stage.work.iterdir())
     if not is_resuming:  # else the checkpoint has taken its share of the disk already
         require_disk(stage.work, 2 * task.concepts.weight.nbytes, f"Storing {num_concepts:,} vectors", size_remedy())
-    metrics = _init_from_file(task, graph, init) if init else EmbeddingMetrics()
+    metrics = _init_from_file(task, graph, init) if isinstance(init, Path) else EmbeddingMetrics()
+    if isinstance(init, Artifact):
+        _init_from_text(task, init, triples[~held_out])  # a held-out edge must not bring its ends together
 
     model, fit_result = train(task, triples[~held_out], runtime, stage.work)
     if not current_ranks().is_main:
@@ -121,6 +158,14 @@ def _train(
     metrics["seconds"] = fit_result.seconds
     metrics["threads"] = fit_result.threads
     return metrics
+
+
+def _init_from_text(task: "KgeTask", text: Artifact, triples: np.ndarray) -> None:
+    from kbtools.embeddings.training import init_from_word_vectors
+
+    vectors = mmap_array(text.path / TEXT_VECTORS)
+    ids = np.arange(len(vectors))
+    init_from_word_vectors(task, ids, np.concatenate(list(Smoother(triples, len(ids)).smooth(vectors, ids))))
 
 
 def _init_from_file(task: "KgeTask", graph: Graph, path: Path) -> EmbeddingMetrics:

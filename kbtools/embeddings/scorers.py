@@ -33,12 +33,23 @@ def _rotate(xp: Any, concepts: Array, phases: Array) -> Array:
     return _complex_product(xp, concepts, xp.cos(phases), xp.sin(phases))
 
 
+def _complex_relation_scores(xp: Any, starts: Array, ends: Array, relations: Array) -> Array:
+    real, imaginary = _real_and_imaginary(xp, starts)
+    return _complex_product(xp, ends, real, -imaginary) @ relations.T
+
+
+def _rotate_relation_scores(xp: Any, starts: Array, ends: Array, phases: Array) -> Array:
+    return _complex_relation_scores(xp, starts, ends, xp.concatenate([xp.cos(phases), xp.sin(phases)], axis=-1))
+
+
 @dataclass(frozen=True)
 class Scorer:
     """A score function for triples.
 
     Attributes:
         apply_relation: Transforms concept vectors by relation vectors.
+        relation_scores: Scores every relation [R, ...] between starts and ends [B, D], as [B, R]. A row may differ
+            from the triples' scores by a constant.
         identity: Gives, for a width, the relation vector that changes nothing.
         init_std: The standard deviation of a randomly initialised relation.
         is_complex: Whether the vectors hold complex numbers.
@@ -46,6 +57,7 @@ class Scorer:
     """
 
     apply_relation: Callable[[Any, Array, Array], Array]
+    relation_scores: Callable[[Any, Array, Array, Array], Array]
     identity: Callable[[int], list[float]]
     init_std: float
     is_complex: bool = False
@@ -74,12 +86,33 @@ def _translate(xp: Any, concepts: Array, relations: Array) -> Array:
     return concepts + relations
 
 
+def _scale_relation_scores(xp: Any, starts: Array, ends: Array, relations: Array) -> Array:
+    return (starts * ends) @ relations.T
+
+
+def _translate_relation_scores(xp: Any, starts: Array, ends: Array, relations: Array) -> Array:
+    return (ends - starts) @ relations.T - 0.5 * (relations * relations).sum(-1)
+
+
 SCORERS = {
     # Trouillon et al. 2016
-    "complex": Scorer(_complex, lambda dim: [1.0] * (dim // 2) + [0.0] * (dim // 2), init_std=0.5, is_complex=True),
+    "complex": Scorer(
+        _complex,
+        _complex_relation_scores,
+        lambda dim: [1.0] * (dim // 2) + [0.0] * (dim // 2),
+        init_std=0.5,
+        is_complex=True,
+    ),
     # Yang et al. 2015
-    "distmult": Scorer(_scale, lambda dim: [1.0] * dim, init_std=0.5),
+    "distmult": Scorer(_scale, _scale_relation_scores, lambda dim: [1.0] * dim, init_std=0.5),
     # Bordes et al. 2013 and Sun et al. 2019, with squared Euclidean distance where they use a plain norm.
-    "transe": Scorer(_translate, lambda dim: [0.0] * dim, init_std=0.05, by_distance=True),
-    "rotate": Scorer(_rotate, lambda dim: [0.0] * (dim // 2), init_std=2.0, is_complex=True, by_distance=True),
+    "transe": Scorer(_translate, _translate_relation_scores, lambda dim: [0.0] * dim, init_std=0.05, by_distance=True),
+    "rotate": Scorer(
+        _rotate,
+        _rotate_relation_scores,
+        lambda dim: [0.0] * (dim // 2),
+        init_std=2.0,
+        is_complex=True,
+        by_distance=True,
+    ),
 }

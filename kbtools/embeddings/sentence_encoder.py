@@ -14,6 +14,7 @@ from kbtools.training.runtime import Runtime
 
 MAX_TOKENS = 96
 BATCH_SIZES = {"cpu": 64, "cuda": 1024}
+BATCH_TOKENS = {"cpu": 1024, "cuda": 65_536}
 E5_PROMPTS = {"query": "query: ", "document": "passage: "}
 
 
@@ -36,11 +37,13 @@ class SentenceEncoder:
                 trust_remote_code=False,
                 model_kwargs={"dtype": torch.bfloat16 if runtime.uses_bf16 else torch.float32},
             )
+        self.model.eval()
         self.model.max_seq_length = min(MAX_TOKENS, self.model.max_seq_length or MAX_TOKENS)
         if not any(self.model.prompts.values()) and _is_e5(source):
             self.model.prompts = dict(E5_PROMPTS)
         self.mean_pooling = mean_pooling
         self.batch_size = BATCH_SIZES[runtime.torch_device.type]
+        self.batch_tokens = BATCH_TOKENS[runtime.torch_device.type]
 
     def encode(self, texts: Sequence[str]) -> np.ndarray:
         """Encode documents as unit vectors [texts, width]."""
@@ -49,6 +52,25 @@ class SentenceEncoder:
     def encode_queries(self, texts: Sequence[str]) -> np.ndarray:
         """Encode search queries as unit vectors [texts, width]."""
         return self._encode(texts, self.model.encode_query)
+
+    @torch.inference_mode()
+    @reuse_freed_memory()
+    def encode_phrases(self, phrases: Sequence[str]) -> np.ndarray:
+        """Encode phrases as `encode` does, in batches of equal length. Padding would be much of a phrase's cost."""
+        prompt = self.model.prompts.get("document") or ""
+        texts = [prompt + phrase for phrase in phrases]
+        token_ids = self.model.tokenizer(texts, truncation=True, max_length=self.model.max_seq_length)["input_ids"]
+        lengths = np.array([len(ids) for ids in token_ids])
+        order = []
+        batches = []
+        for length in np.unique(lengths):
+            rows = np.flatnonzero(lengths == length).tolist()
+            order += rows
+            inputs = torch.tensor([token_ids[row] for row in rows], device=self.model.device)
+            for batch in inputs.split(self.batch_tokens // int(length)):
+                features = {"input_ids": batch, "attention_mask": torch.ones_like(batch)}
+                batches.append(self.model(features)["sentence_embedding"].float())
+        return torch.nn.functional.normalize(torch.cat(batches)).cpu().numpy()[np.argsort(order)]
 
     @reuse_freed_memory()
     def _encode(self, texts: Sequence[str], encode: Callable[..., torch.Tensor]) -> np.ndarray:

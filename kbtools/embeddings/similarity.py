@@ -4,9 +4,9 @@ from itertools import chain
 from pathlib import Path
 from typing import TypedDict
 
-from indexes.vectors import l2_normalize
-from kbtools.conceptnet.terms import match_terms
+from kbtools.console.progress import log
 from kbtools.embeddings.space import ConceptSpace
+from kbtools.embeddings.text_vectors import NO_ENCODER
 from kbtools.errors import BadInput
 from kbtools.files.tables import read_plain_table
 from kbtools.workspace.workspace import WorkspaceLike
@@ -24,6 +24,7 @@ class KgeEvalResult(TypedDict):
     spearman: float
     coverage: float
     pairs: int
+    encoder: str
     embeddings: str
 
 
@@ -37,32 +38,31 @@ def read_word_pairs(path: Path) -> tuple[list[tuple[str, str]], list[float]]:
 
 
 def kge_eval(workspace: WorkspaceLike, word_similarity: str | Path) -> KgeEvalResult:
-    """Correlate the cosines of the embeddings in use with people's ratings of word pairs.
+    """Correlate the relatedness of word pairs with people's ratings of them.
 
     Args:
         workspace: Holds the embeddings.
         word_similarity: A table of word, word and rating.
 
     Returns:
-        Spearman's rho, the number of pairs, the fraction that have both words in the graph, and the embeddings' id.
-        A pair with an unknown word has a cosine of 0, and still counts.
+        Spearman's rho over all the pairs, their number, the fraction that have both words in the graph, the text
+        `encoder` or "none", and the embeddings' id.
     """
     from scipy.stats import spearmanr
 
     space = ConceptSpace.open(workspace)
     pairs, ratings = read_word_pairs(Path(word_similarity))
-    terms = match_terms(set(chain.from_iterable(pairs)), space.graph.language, space.graph.find)
-    concepts = space.graph.find(terms.values())
-    vectors = {word: l2_normalize(space.vectors[concepts[term].id]) for word, term in terms.items()}
-    covered = [first in vectors and second in vectors for first, second in pairs]
-    cosines = [
-        float(vectors[first] @ vectors[second]) if is_covered else 0.0
-        for (first, second), is_covered in zip(pairs, covered, strict=True)
-    ]
+    if space.note:
+        log.info("%s", space.note)
+    words = sorted(set(chain.from_iterable(pairs)))
+    vectors = dict(zip(words, space.encode(words), strict=True))
+    in_graph = set(filter(space.find_concept, words))
+    cosines = [float(vectors[first] @ vectors[second]) for first, second in pairs]
     spearman = float(spearmanr(ratings, cosines).statistic) if len(set(cosines)) > 1 else 0.0
     return {
         "spearman": spearman,
-        "coverage": sum(covered) / len(pairs),
+        "coverage": sum(map(in_graph.issuperset, pairs)) / len(pairs),
         "pairs": len(pairs),
+        "encoder": space.encoder or NO_ENCODER,
         "embeddings": space.embeddings.id,
     }

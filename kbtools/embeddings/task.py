@@ -54,6 +54,10 @@ class KgeTask(Task):
         if self.config.for_ranking:
             scores.append((queries * candidates).sum(-1))  # the anchor, as a negative for its own query
         loss = sampled_softmax(queries, torch.stack(scores, 1), scorer.candidate(torch, negatives))
+        if self.config.relation_prediction:
+            logits = scorer.relation_scores(torch, anchors, anchors.roll(len(relations), 0), self.relations)  # [2B, 2R]
+            relation_loss = nn.functional.cross_entropy(logits.float(), relation_ids, reduction="sum")
+            loss = loss + self.config.relation_prediction * relation_loss
         # Each concept is counted twice, as an anchor and as a target.
         penalty = 2 * n3(anchors, scorer.is_complex)
         if not scorer.by_distance:

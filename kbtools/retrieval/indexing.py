@@ -13,10 +13,11 @@ import sqlalchemy as sql
 
 from kbtools.conceptnet.database import TRIPLES_FILE
 from kbtools.conceptnet.graph import Graph
+from kbtools.conceptnet.terms import term_text
 from kbtools.console.progress import log, progress
 from kbtools.files.arrays import mmap_array, write_array
 from kbtools.files.sql import transaction
-from kbtools.retrieval.relations import SPELLING_RELATIONS, TEMPLATES, relation_text, term_text
+from kbtools.retrieval.relations import SPELLING_RELATIONS, TEMPLATES, relation_text
 from kbtools.retrieval.word_index import BUILD_BATCH_SIZE, Field, word_id, word_ids, write_postings, write_words
 from kbtools.text.words import STOP_WORDS, words
 from kbtools.wikipedia.corpus import ARTICLES, SENTENCES, Corpus

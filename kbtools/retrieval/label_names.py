@@ -6,8 +6,8 @@ import numpy as np
 
 from kbtools.conceptnet.database import TRIPLES_FILE
 from kbtools.conceptnet.graph import Graph
+from kbtools.conceptnet.terms import term_text
 from kbtools.files.arrays import mmap_array
-from kbtools.retrieval.relations import term_text
 from kbtools.retrieval.word_index import word_ids
 from kbtools.text.words import STOP_WORDS, words
 from kbtools.workspace.artifact import Artifact

@@ -2,6 +2,8 @@
 
 import re
 
+from kbtools.conceptnet.terms import term_text
+
 TEMPLATES = {
     "Antonym": "{} is the opposite of {}",
     "AtLocation": "{} can be found at {}",
@@ -95,12 +97,6 @@ def standard_relations(relation: str) -> set[str]:
 def relation_text(relation: str) -> str:
     """Spell out a relation's name: "ServicedAt" becomes "serviced at"."""
     return " ".join(_NAME_PART.findall(relation.removeprefix("dbpedia/"))).lower()
-
-
-def term_text(term: str) -> str:
-    """Spell out a term without its language or sense: "/c/fr/chat_noir/n" becomes "chat noir"."""
-    name = term.split("/")[3] if term.startswith("/c/") else re.sub(r"/[nvars](/.*)?$", "", term)
-    return name.replace("_", " ")
 
 
 def verbalize(start: str, relation: str, end: str) -> str:

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from indexes.vectors import l2_normalize
+from kbtools.embeddings.tables import open_table
 from kbtools.files.arrays import mmap_array
 from kbtools.retrieval.query_terms import QueryTerms
 from kbtools.retrieval.word_index import find_sorted
@@ -17,12 +18,12 @@ class WordVectors:
 
     Args:
         word_concepts: The fact index's table of word ids and their concepts.
-        concept_vectors: The embeddings' vectors, a row for each concept.
+        concept_vectors: The embeddings' own vectors. The ranking's weights were fitted to these, without the text's.
     """
 
     def __init__(self, word_concepts: Path, concept_vectors: Path) -> None:
         self.words, self.concepts = mmap_array(word_concepts)
-        self.vectors = mmap_array(concept_vectors)
+        self.vectors = open_table(concept_vectors)
         self.center = self.vectors[:CENTER_ROWS].mean(0, dtype=np.float32)
 
     def lookup(self, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -94,12 +94,13 @@ GRAPH = Kind(
     ),
     role="conceptnet",
     commands=(lambda spell: spell("build_conceptnet"),),
-    headline_metrics=("nodes", "edges"),
+    headline_metrics=("nodes", "edges", "edits"),
     is_deterministic=True,
     goes_stale=True,
 )
 EMBEDDINGS = Kind("embeddings", role="conceptnet", headline_settings=("scorer", "dim"), goes_stale=True)
-INDEX = Kind("index", role="conceptnet")
+INDEX = Kind("index", role="conceptnet", headline_settings=("encoder",))
+TEXT_VECTORS = Kind("text-vectors", headline_metrics=("terms",), follows_inputs=True)
 WORD_VECTORS = Kind("word-vectors", is_deterministic=True)
 KGE_BENCHMARK = Kind("kge-benchmark", version=2, headline_settings=("scorer", "dim"))
 

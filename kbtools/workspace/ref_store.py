@@ -63,6 +63,12 @@ class RefStore(WorkspaceFolder):
             raise BadInput(f"This workspace has several {role}s: {', '.join(names)}. Name one with {argument(role)}.")
         return names[0]
 
+    def graph_id(self) -> str | None:
+        """Return the id of the graph in use, as far as it can be traced. It may be damaged or deleted."""
+        lineage = Ref(self.root, "conceptnet", CURRENT).lineage()
+        stages = self._graph_stages(lineage) if lineage else []
+        return next((stage for stage in stages if stage.startswith(f"{GRAPH.name}/")), None)
+
     def refs_of(self, role: str, retired: bool = False) -> list[Ref]:
         """Return every ref of a role, even a damaged one. `retired` adds those that `remove_ref` took out of use."""
         paths = [*(self.refs / role).glob("*"), *(self.root / "history" / role).glob("[!.]*")]

@@ -62,8 +62,10 @@ class RestoreResult(TypedDict):
     artifact: str
     nodes: NotRequired[int]
     edges: NotRequired[int]
+    edits: NotRequired[dict[str, int]]
     scorer: NotRequired[str]
     dim: NotRequired[int]
+    encoder: NotRequired[str]
     splits: NotRequired[dict[str, int]]
     images: NotRequired[int]
     articles: NotRequired[int]

@@ -6,12 +6,14 @@ import torch
 from gensim.models import KeyedVectors
 from torch.testing import assert_close
 
-from kbtools.embeddings import ranking
+from indexes.vectors import l2_normalize
+from kbtools.embeddings import pipeline, ranking
 from kbtools.embeddings.benchmark import kge_train
 from kbtools.embeddings.config import KgeConfig
 from kbtools.embeddings.lexicon import Lexicon
 from kbtools.embeddings.ranking import LinkModel, LinkRanking, hold_out
 from kbtools.embeddings.scorers import SCORERS
+from kbtools.embeddings.smoothing import Smoother
 from kbtools.embeddings.space import ConceptSpace, current_embeddings
 from kbtools.embeddings.task import KgeTask
 from kbtools.embeddings.word_vectors import read_word_vectors
@@ -50,8 +52,57 @@ def test_the_fused_loss_matches_the_plain_equations(name, for_ranking):
     assert_close(torch.autograd.grad(fused, inputs), torch.autograd.grad(plain, inputs))
 
 
+@pytest.mark.parametrize("name", SCORERS)
+def test_relation_prediction_adds_a_softmax_over_the_relations(name):
+    torch.manual_seed(0)
+    plain, task = (KgeTask(KgeConfig(name, dim=8, for_ranking=True, relation_prediction=w), 1, 3) for w in (0, 0.5))
+    task.relations = plain.relations
+    anchors = torch.randn(6, 8)
+    inputs = anchors, torch.tensor([0, 2, 1]), torch.randn(4, 8)
+    scores = PLAIN_SCORES[name](anchors[:, None], task.relations, anchors.roll(3, 0)[:, None])
+    expected = torch.nn.functional.cross_entropy(scores, torch.tensor([0, 2, 1, 3, 5, 4]))
+    assert_close(task.loss(task, *inputs) - plain.loss(plain, *inputs), 0.5 * expected)
+
+
+def test_the_text_start_is_smoothed_over_training_edges_only(workspace, dump, tiny_encoder, monkeypatch):
+    smoothed_over = []
+    monkeypatch.setattr(pipeline, "HELD_OUT_FRACTION", 0.2)
+    monkeypatch.setattr(pipeline, "Smoother", lambda *given: smoothed_over.append(given[0]) or Smoother(*given))
+    words = ["owl", "cat", "dog", "panda", "zebra", "giraffe", "lion", "horse"]
+    path = dump(*(f"{word} IsA {words[at - step]}" for at, word in enumerate(words) for step in (1, 2)))
+    options = {"until": "embeddings", "dim": 32, "epochs": 1, "learning_rate": 0, "text_init": True}
+    result = build_conceptnet(workspace, path, encoder=str(tiny_encoder), **options)
+    [triples] = smoothed_over
+    assert len(triples) == 16 - result["embeddings"]["held_out_edges"] < 16
+    [text] = (workspace.artifacts / "text-vectors").glob("*/vectors.npy")
+    [expected] = Smoother(triples, 8).smooth(np.load(text), np.arange(8))
+    expected = l2_normalize(expected - expected.mean(0))
+    vectors = l2_normalize(ConceptSpace.open(workspace).vectors)
+    np.testing.assert_allclose(vectors @ vectors.T, expected @ expected.T, atol=0.02)
+    with pytest.raises(BadInput, match="needs a text encoder"):
+        build_conceptnet(workspace, path, encoder="none", **options)
+
+
+def test_settings_that_are_off_leave_the_recipe_as_it_was():
+    assert not {"text_init", "relation_prediction"} & KgeConfig().recipe_settings().keys()
+    assert KgeConfig(relation_prediction=0.5).recipe_settings()["relation_prediction"] == 0.5
+
+
+def test_predictions_mark_the_known_edges_or_leave_them_out(cli, workspace, dump):
+    edges = "dog IsA pet", "dog IsA animal", "cat IsA pet", "wolf SimilarTo dog", "dog SimilarTo fox"
+    build_conceptnet(workspace, dump(*edges), dim=8, epochs=1, until="embeddings")
+
+    def predict(*arguments):
+        return {each["term"]: each["known"] for each in cli("graph", "predict", *arguments)["concepts"]}
+
+    assert predict("dog", "IsA") == {"pet": True, "animal": True, "cat": False, "wolf": False, "fox": False}
+    assert list(predict("dog", "IsA", "--new")) == [term for term, known in predict("dog", "IsA").items() if not known]
+    assert predict("pet", "IsA", "--reverse", "--new").keys() == {"animal", "wolf", "fox"}
+    assert predict("dog", "SimilarTo", "--new").keys() == {"pet", "animal", "cat"}
+
+
 def test_the_loss_compiles_as_one_graph():
-    task = KgeTask(KgeConfig(dim=8), num_concepts=1, num_relations=2)
+    task = KgeTask(KgeConfig(dim=8, relation_prediction=0.5), num_concepts=1, num_relations=2)
     inputs = task, torch.randn(6, 8, requires_grad=True), torch.tensor([0, 1, 1]), torch.randn(5, 8, requires_grad=True)
     compiled = torch.compile(task.loss, fullgraph=True, backend="aot_eager")
     assert_close(*(torch.autograd.grad(loss(*inputs), inputs[1]) for loss in (compiled, task.loss)))
