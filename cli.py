@@ -1,7 +1,7 @@
 """The `kbtools` command line. Each command is a thin shell over one function or method that `import kbtools` offers."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -46,6 +46,7 @@ MANAGE = "Manage the workspace"
 
 BENCHMARK = BENCHMARK_PRESETS["small"]
 Scorer = Annotated[str, Option(help="complex, distmult, transe or rotate.")]
+Relations = Annotated[list[str] | None, Option(help="Only these relations, such as IsA,UsedFor.", show_default="all")]
 Runs = Annotated[list[str] | None, Argument(help="Runs and files of predictions.", show_default="all runs")]
 
 
@@ -112,11 +113,23 @@ class Ask(DeviceOptions):
 
 @register(app, "serve", START)
 class Serve(DeviceOptions):
-    """Serve a local page: ask about a photo, browse concepts and search Wikipedia."""
+    """Serve ConceptNet's web API, and a local page to ask about photos and browse the knowledge."""
 
     EXAMPLE = "serve --port 8000"
 
-    port: Annotated[int, Option(min=0, max=65535, help="On 127.0.0.1; 0 takes a free one.")] = 8765
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8765
+    host: Annotated[
+        str, Option(help="Any other address, such as 0.0.0.0, serves only the read-only web API.", metavar="ADDRESS")
+    ] = "127.0.0.1"
+    allow_origins: Annotated[
+        list[str] | None,
+        Option("--allow-origin", help="A site whose scripts may call the web API.", metavar="URL", show_default="none"),
+    ] = None
+    allow_hosts: Annotated[
+        list[str] | None,
+        Option("--allow-host", help="A domain name of this server.", metavar="NAME", show_default="none"),
+    ] = None
+    db: Database = None
 
     def execute(self) -> None:
         from vqa_models.web.server import serve
@@ -287,9 +300,12 @@ class Edges(GraphCommand):
     EXAMPLE = 'graph edges "Coffee pots" --relation UsedFor'
 
     term: Term
-    relation: Annotated[
-        list[str] | None, Option(help="Only these relations, such as IsA,UsedFor.", show_default="all")
+    relation: Relations = None
+    direction: Annotated[str, Option(help="out for edges that start at TERM, in for those that end there.")] = "both"
+    other: Annotated[
+        str | None, Option(help="Only edges with this concept at the other end.", metavar="TERM", show_default="any")
     ] = None
+    min_weight: Annotated[float | None, Option(help="Only edges that weigh at least this.", show_default="any")] = None
     limit: Annotated[int, Option(help="The most edges to give; 0 gives all.")] = 50
     offset: Annotated[int, Option(help="Edges to skip.")] = 0
     format: Annotated[str, Option(help="kbtools, or conceptnet for the web API's JSON.")] = "kbtools"
@@ -298,10 +314,11 @@ class Edges(GraphCommand):
         from kbtools.conceptnet.web_api import web_api_reply
 
         query = self.term, self.relation, self.limit, self.offset
+        filters: dict[str, Any] = {"direction": self.direction, "other": self.other, "min_weight": self.min_weight}
         if choose("format", self.format, ("kbtools", "conceptnet")) == "conceptnet":
             self.as_json = True
-            return web_api_reply(self.open_graph(), *query)
-        return self.open_graph().edges(*query).summary()
+            return web_api_reply(self.open_graph(), *query, **filters)
+        return self.open_graph().edges(*query, **filters).summary()
 
 
 @register(graph, "path")
@@ -325,6 +342,36 @@ class Paths(GraphCommand):
             steps = [f"{edge['start']} {edge['relation']} {edge['end']}" for edge in path]
             lines.append({"path": " | ".join(steps) or "the same concept"})
         return {"paths": lines}
+
+
+@register(graph, "subgraph")
+class Subgraph(GraphCommand):
+    """Extract the subgraph that connects two texts, such as a question and an answer, or each pair in a file."""
+
+    EXAMPLE = 'graph subgraph --from "What does a zebra eat?" --to grass'
+
+    source: Annotated[str | None, Option("--from", help="The first text.", metavar="TEXT", show_default="none")] = None
+    target: Annotated[str | None, Option("--to", help="The second text.", metavar="TEXT", show_default="none")] = None
+    input: Annotated[
+        Path | None, Option(help='Pairs, with "from" and "to" on each line.', metavar="FILE.jsonl", show_default="none")
+    ] = None
+    output: Annotated[
+        Path | None, Option(help="Write each pair's subgraph here.", metavar="FILE.jsonl", show_default="none")
+    ] = None
+    hops: Annotated[int, Option(help="The most edges in a connecting path, up to 4.")] = 2
+    relation: Relations = None
+    all_pairs: Annotated[bool, flag("--all-pairs", "Also connect the concepts of one text, as QA-GNN does.")] = False
+    replace: Overwrite = False
+
+    def execute(self) -> Result:
+        if self.source is not None and self.target is not None and not (self.input or self.output):
+            subgraph = self.open_graph().subgraph(self.source, self.target, self.hops, self.relation, self.all_pairs)
+            return subgraph.summary()
+        if self.input and self.output and self.source is None and self.target is None:
+            from kbtools.conceptnet.schema_graph_files import write_subgraphs
+
+            return write_subgraphs(**self.arguments())
+        raise typer.BadParameter("Give either --from and --to, or --input and --output.")
 
 
 @register(graph, "link")

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from articlenet.retrieval import KnowledgeBase as KnowledgeBase
     from articlenet.retrieval import retrieve as retrieve
     from kbtools.conceptnet.graph import Graph as Graph
+    from kbtools.conceptnet.schema_graph_files import write_subgraphs as write_subgraphs
     from kbtools.conceptnet.web_api import web_api_reply as web_api_reply
     from kbtools.datasets.dataset import Dataset as Dataset
     from kbtools.datasets.pipeline import import_dataset as import_dataset
@@ -56,6 +57,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "train_articlenet": "articlenet.pipeline:train_articlenet",
     "Graph": "kbtools.conceptnet.graph:Graph",
+    "write_subgraphs": "kbtools.conceptnet.schema_graph_files:write_subgraphs",
     "web_api_reply": "kbtools.conceptnet.web_api:web_api_reply",
     "Dataset": "kbtools.datasets.dataset:Dataset",
     "import_dataset": "kbtools.datasets.pipeline:import_dataset",

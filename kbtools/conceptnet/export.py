@@ -6,14 +6,15 @@ from pathlib import Path
 
 import sqlalchemy as sql
 
+from kbtools.conceptnet.edges import SUMMARY_FIELDS
 from kbtools.conceptnet.graph import Graph
-from kbtools.conceptnet.lookups import EDGES, SUMMARY_FIELDS, edge_query
+from kbtools.conceptnet.lookups import CHUNK_ROWS
+from kbtools.conceptnet.queries import EDGES, edge_query
 from kbtools.errors import BadInput
 from kbtools.files.durable import atomic_write
 from kbtools.files.tables import escape_formula
 
 EDGE_SUFFIXES = (".tsv", ".csv", ".parquet")
-CHUNK_ROWS = 100_000
 
 
 def export_edges(graph: Graph, path: str | Path) -> int:

@@ -1,13 +1,17 @@
-"""Open a stored graph, and look up edges, paths and mentions. Nothing here imports torch or numpy."""
+"""Open a stored graph, and look up edges, paths, mentions and subgraphs. Only subgraphs import numpy."""
 
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import sqlalchemy as sql
 
-from kbtools.conceptnet.database import GRAPH_FILE, connect
+from kbtools.conceptnet.database import GRAPH_FILE, TRIPLES_FILE, connect
+from kbtools.conceptnet.edges import Edge
 from kbtools.conceptnet.linking import Mention, link
-from kbtools.conceptnet.lookups import TABLES, Edge, GraphReader
+from kbtools.conceptnet.lookups import GraphReader
 from kbtools.conceptnet.paths import DEFAULT_MAX_HOPS, DEFAULT_PATHS, shortest_paths
+from kbtools.conceptnet.queries import TABLES
+from kbtools.conceptnet.schema_graph import DEFAULT_HOPS, SchemaGraph, SchemaGraphFinder, Text
 from kbtools.console.messages import command
 from kbtools.errors import MissingArtifact
 from kbtools.files.sql import open_read_only, redacted_url, transaction
@@ -25,7 +29,12 @@ class Graph(GraphReader):
         graph.edges("dog", relation="IsA")
         graph.paths("dog", "owl")
         graph.link("two zebras")
+        graph.subgraph("What does a zebra eat?", "grass").to_networkx()
     """
+
+    def __init__(self, engine: sql.Engine, triples_file: Path | None = None) -> None:
+        super().__init__(engine)
+        self._schema_graphs = SchemaGraphFinder(triples_file)
 
     @classmethod
     def open(cls, workspace: WorkspaceLike = None, db: str | None = None) -> "Graph":
@@ -48,7 +57,7 @@ class Graph(GraphReader):
         """Open a graph artifact, or the graph that another artifact was built from."""
         graph = artifact.find("graph")
         assert graph is not None
-        return cls(open_read_only(graph.path / GRAPH_FILE))
+        return cls(open_read_only(graph.path / GRAPH_FILE), graph.path / TRIPLES_FILE)
 
     def paths(
         self, start: str, end: str, limit: int = DEFAULT_PATHS, max_hops: int = DEFAULT_MAX_HOPS
@@ -59,6 +68,41 @@ class Graph(GraphReader):
     def link(self, text: str) -> list[Mention]:
         """Find the concepts that a text mentions, with their positions in it. See `linking.link`."""
         return link(self, text)
+
+    def subgraph(
+        self,
+        source: Text,
+        target: Text,
+        hops: int = DEFAULT_HOPS,
+        relation: str | Sequence[str] | None = None,
+        all_pairs: bool = False,
+    ) -> SchemaGraph:
+        """Extract the subgraph that connects the concepts of two texts, such as a question and an answer.
+
+        The first call reads the graph's structure into memory.
+
+        Args:
+            source: A text, a URI, or a list of either.
+            target: The same, for the other side.
+            hops: The most edges in a path from a source concept to a target concept, from 1 to 4.
+            relation: Use only these relations, given as for `edges`.
+            all_pairs: Also follow the paths between two concepts of the same side, as QA-GNN does.
+
+        Returns:
+            The texts' concepts, the concepts on those paths, and every edge among them all.
+        """
+        [subgraph] = self.subgraphs([(source, target)], hops, relation, all_pairs)
+        return subgraph
+
+    def subgraphs(
+        self,
+        pairs: Iterable[tuple[Text, Text]],
+        hops: int = DEFAULT_HOPS,
+        relation: str | Sequence[str] | None = None,
+        all_pairs: bool = False,
+    ) -> Iterator[SchemaGraph]:
+        """Yield the `subgraph` of each (source, target) in order. This is faster than a call for each."""
+        return self._schema_graphs.find(self, pairs, hops, relation, all_pairs)
 
 
 def _has_graph(engine: sql.Engine) -> bool:

@@ -1,6 +1,7 @@
 """Entity linking: find the graph's concepts in running text."""
 
 import re
+from collections.abc import Container, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -13,7 +14,9 @@ MAX_PHRASE_WORDS = 4
 _WORD = re.compile(rf"(?P<bare>{WORD_PATTERN})(?:['\u2019][sS]\b)?")  # "bare" leaves out a possessive 's
 _HYPHENS = ("-", "\u2010", "\u2011")
 _BETWEEN_WORDS = re.compile(r"(?:(?<=s)['\u2019])?\s+|\s*[-_\u2010\u2011]\s*")
-_TRAILING_SYMBOL = re.compile(r"[^\w\s,;:?'\")]")
+_TRAILING_SYMBOL = re.compile(r"[^\w\s,;:?'\")\0\ud800-\udfff]")  # a database refuses NUL and surrogates
+
+_Words = list[re.Match[str]]
 
 
 class Mention(NamedTuple):
@@ -37,26 +40,45 @@ def link(graph: GraphReader, text: str) -> list[Mention]:
     Returns:
         The mentions, from left to right. They do not overlap.
     """
+    [mentions] = link_many(graph, [text])
+    return mentions
+
+
+def link_many(graph: GraphReader, texts: Sequence[str]) -> list[list[Mention]]:
+    """Return what `link` does for each of many texts, with at most three look-ups for them all."""
     language = graph.language
-    words = list(_WORD.finditer(text))
+    words = {text: list(_WORD.finditer(text)) for text in texts}
+    mentions: dict[str, list[Mention]] = {text: [] for text in texts}
+    # Each round offers less certain candidates, for what the rounds before have left unlinked.
+    for propose in (_propose_phrases, _propose_fallbacks, _propose_whole_text):
+        proposals = {text: propose(text, words[text], mentions[text], language) for text in words}
+        terms = {each.term for lists in proposals.values() for candidates in lists for each in candidates}
+        if terms:
+            concepts = graph.find(terms)
+            for text, candidate_lists in proposals.items():
+                mentions[text] += _select_mentions(candidate_lists, concepts)
+    return [sorted(mentions[text], key=lambda mention: mention.start) for text in texts]
+
+
+def _propose_phrases(text: str, words: _Words, linked: list[Mention], language: str) -> list[list[Mention]]:
     windows = (words[first : first + MAX_PHRASE_WORDS] for first in range(len(words)))
-    mentions = _select_mentions(graph, [_phrase_candidates(text, window, language) for window in windows])
+    return [_phrase_candidates(text, window, language) for window in windows]
 
-    # Only words that are in no mention so far are worth the slower and less certain candidates.
-    covered = {offset for mention in mentions for offset in range(mention.start, mention.end)}
+
+def _propose_fallbacks(text: str, words: _Words, linked: list[Mention], language: str) -> list[list[Mention]]:
+    covered = {offset for mention in linked for offset in range(mention.start, mention.end)}
     unlinked = [word for word in words if word.start() not in covered and not _is_stop_word(word, language)]
-    mentions += _select_mentions(graph, [_fallback_candidates(word, language) for word in unlinked])
-
-    if not mentions and 0 < len(words) <= MAX_PHRASE_WORDS:
-        whole_text = _literal_candidate(text, words[0].start(), words[-1].end())
-        mentions = _select_mentions(graph, [[whole_text]])
-    return sorted(mentions, key=lambda mention: mention.start)
+    return [_fallback_candidates(word, language) for word in unlinked]
 
 
-def _select_mentions(graph: GraphReader, candidate_lists: list[list[Mention]]) -> list[Mention]:
-    """Take from each list the first candidate that is in the graph, unless it overlaps the previous mention."""
-    terms = {candidate.term for candidates in candidate_lists for candidate in candidates}
-    concepts = graph.find(terms) if terms else {}
+def _propose_whole_text(text: str, words: _Words, linked: list[Mention], language: str) -> list[list[Mention]]:
+    if linked or not 0 < len(words) <= MAX_PHRASE_WORDS:
+        return []
+    return [[_literal_candidate(text, words[0].start(), words[-1].end())]]
+
+
+def _select_mentions(candidate_lists: list[list[Mention]], concepts: Container[str]) -> list[Mention]:
+    """Take from each list the first candidate that is a concept, unless it overlaps the previous mention."""
     mentions: list[Mention] = []
     for candidates in candidate_lists:
         mention = next((candidate for candidate in candidates if candidate.term in concepts), None)
@@ -65,7 +87,7 @@ def _select_mentions(graph: GraphReader, candidate_lists: list[list[Mention]]) -
     return mentions
 
 
-def _phrase_candidates(text: str, words: list[re.Match[str]], language: str) -> list[Mention]:
+def _phrase_candidates(text: str, words: _Words, language: str) -> list[Mention]:
     """List the candidates for every phrase that begins at the first word, longest phrase first."""
     first = words[0]
     if not _can_bound_phrase(text, first, language):

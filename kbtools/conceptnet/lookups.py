@@ -1,103 +1,47 @@
 """SQL look-ups in a stored graph. Nothing here imports torch or numpy."""
 
 import json
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from functools import cache, partial
-from typing import NamedTuple, TypedDict
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 
 import sqlalchemy as sql
 
-from kbtools.conceptnet.database import Tables
+from kbtools.conceptnet.edges import Edge, EdgeCollection, EdgePage
+from kbtools.conceptnet.queries import (
+    CONCEPTS,
+    EDGES,
+    NO_LIMIT,
+    RELATIONS,
+    TABLES,
+    Concept,
+    EdgeFilter,
+    TermPrefix,
+    edge_query,
+    select_edges,
+)
 from kbtools.conceptnet.terms import base_spellings, by_relation_key, relation_key, spellings, to_term
+from kbtools.console.messages import argument
 from kbtools.errors import BadInput, UnknownConcept
 from kbtools.files.sql import KEYS, select_by_keys, transaction
-from kbtools.runtime.config import comma_separated, require_at_least
+from kbtools.runtime.config import choose, comma_separated, require_at_least
 
-TABLES = Tables()
-CONCEPTS = TABLES.concepts
-EDGES = TABLES.edges
-RELATIONS = TABLES.relations
-ORIGINS = TABLES.origins
 DEFAULT_LIMIT = 50
-NO_LIMIT = 2**31 - 1
+CHUNK_ROWS = 100_000
+DIRECTIONS = ("both", "out", "in")
 
+_ABOUT = sql.select(TABLES.graph.c.about)
+_RELATION_NAMES = sql.select(RELATIONS.c.name).order_by(RELATIONS.c.id)
 _CONCEPTS_BY_TERM = CONCEPTS.select().where(CONCEPTS.c.term.in_(KEYS))
-_CONCEPTS_BY_ID = CONCEPTS.select().where(CONCEPTS.c.id.in_(KEYS))
+_TERMS_BY_ID = sql.select(CONCEPTS.c.id, CONCEPTS.c.term).where(CONCEPTS.c.id.in_(KEYS))
 _CONCEPTS_IN_RANGE = CONCEPTS.select().where(
     CONCEPTS.c.term > sql.bindparam("low"), CONCEPTS.c.term < sql.bindparam("high")
 )
+_ANY_CONCEPT_IN_RANGE = _CONCEPTS_IN_RANGE.limit(1)
 
 
-class Concept(NamedTuple):
-    """A node of the graph. Ids run from the highest degree down."""
-
-    id: int
-    term: str
-    degree: int
-
-
-class EdgeSummary(TypedDict):
-    """An edge as the commands print and export it."""
-
-    start: str
-    relation: str
-    end: str
-    weight: float
-    dataset: str
-    surface_text: str | None
-
-
-SUMMARY_FIELDS = tuple(EdgeSummary.__annotations__)
-
-
-class Edge(NamedTuple):
-    """A weighted triple and its provenance. `start` and `end` are terms."""
-
-    start: str
-    relation: str
-    end: str
-    weight: float
-    dataset: str
-    surface_text: str | None
-    license: str
-    sources: str  # JSON, as in the dump
-
-    def summary(self) -> EdgeSummary:
-        """Return the edge as a dictionary, without its licence and its list of contributors."""
-        return {
-            "start": self.start,
-            "relation": self.relation,
-            "end": self.end,
-            "weight": self.weight,
-            "dataset": self.dataset,
-            "surface_text": self.surface_text,
-        }
-
-
-class EdgePageSummary(TypedDict):
-    """The result of `graph edges`."""
-
-    concept: str
-    edges: list[EdgeSummary]
-    total: int
-
-
-@dataclass(frozen=True)
-class EdgePage:
-    """One page of a concept's edges, out of `total` on all pages."""
-
-    concept: str
-    edges: list[Edge]
-    total: int
-
-    def summary(self) -> EdgePageSummary:
-        """Return the page as the dictionary that `graph edges --json` prints."""
-        return {"concept": self.concept, "edges": [edge.summary() for edge in self.edges], "total": self.total}
-
-
-class GraphReader:
+class GraphReader(EdgeCollection):
     """The look-ups of concepts, relations and edges that path search and linking are built on.
 
     `Graph` adds those two, and the ways to open a graph.
@@ -109,14 +53,23 @@ class GraphReader:
 
     def __init__(self, engine: sql.Engine) -> None:
         self.engine = engine
-        with self.connection() as connection:
-            about = json.loads(connection.execute(sql.select(TABLES.graph.c.about)).scalar_one())
+        with transaction(engine) as connection:
+            about = json.loads(self.fingerprint(connection))
         self.language: str = about["language"]
         self.keeps_senses: bool = about["keep_senses"]
 
-    def connection(self) -> AbstractContextManager[sql.Connection]:
-        """Open a transaction on the graph's database."""
-        return transaction(self.engine)
+    @contextmanager
+    def connection(self) -> Iterator[sql.Connection]:
+        """Open a transaction on the graph's database. It sees one graph, even while a build replaces that."""
+        with transaction(self.engine) as connection:
+            if connection.dialect.name == "postgresql":
+                # A build locks this table first. Taking the tables in another order could deadlock with it.
+                connection.exec_driver_sql(f"LOCK TABLE {CONCEPTS.name} IN ACCESS SHARE MODE")
+            yield connection
+
+    def fingerprint(self, connection: sql.Connection) -> str:
+        """Return a string that changes whenever the database is given another graph."""
+        return connection.execute(_ABOUT).scalar_one()
 
     def concept(self, text: str) -> Concept:
         """Find the concept that a phrase, a term or a URI names. Of several senses, take the best connected.
@@ -129,7 +82,15 @@ class GraphReader:
         return senses[0]
 
     def edges(
-        self, text: str, relation: str | Sequence[str] | None = None, limit: int | None = DEFAULT_LIMIT, offset: int = 0
+        self,
+        text: str,
+        relation: str | Sequence[str] | None = None,
+        limit: int | None = DEFAULT_LIMIT,
+        offset: int = 0,
+        *,
+        direction: str | None = None,
+        other: str | None = None,
+        min_weight: float | None = None,
     ) -> EdgePage:
         """List the edges that start or end at a concept, heaviest first.
 
@@ -138,42 +99,59 @@ class GraphReader:
             relation: Keep only these relations: "IsA", "IsA,UsedFor" or ["IsA", "UsedFor"].
             limit: The page's size. 0 or None gives every edge.
             offset: The number of edges to skip.
+            direction: "out" keeps the edges that start at the concept, and "in" those that end there.
+            other: Keep only the edges that have this concept at their other end.
+            min_weight: Keep only the edges that weigh at least this.
 
         Returns:
             The page, with the term that `text` was matched to and the number of edges on all pages.
+
+        Raises:
+            UnknownConcept: No spelling of `text`, or of `other`, is in the graph.
         """
         require_at_least(0, limit=limit, offset=offset)
-        limit = min(limit or NO_LIMIT, NO_LIMIT)
-        offset = min(offset, NO_LIMIT)
-        page_query, count_query = _page_queries(bool(relation))
+        direction = choose("direction", direction or "both", DIRECTIONS)
+        if min_weight is not None and math.isnan(min_weight):
+            raise BadInput(f"{argument('min_weight')} must be a number.")
         with self.connection() as connection:
             term, senses = self.resolve(connection, text)
-            parameters = {
-                "keys": [sense.id for sense in senses],
-                "limit": limit,
-                "offset": offset,
-                "stop": min(limit + offset, NO_LIMIT),
-            }
-            if relation:
-                parameters["relations"] = list(_find_relations(connection, relation).values())
-            edges = [Edge._make(row) for row in connection.execute(page_query, parameters).all()]
-            if relation or len(senses) > 1:
-                total = connection.execute(count_query, parameters).scalar_one()
+            others = None if other is None else self.resolve(connection, other)[1]
+            relations = list(_find_relations(connection, relation).values()) if relation else None
+            if direction == "out":
+                criteria = EdgeFilter(start=senses, end=others, relations=relations, min_weight=min_weight)
+            elif direction == "in":
+                criteria = EdgeFilter(start=others, end=senses, relations=relations, min_weight=min_weight)
             else:
+                criteria = EdgeFilter(node=senses, other=others, relations=relations, min_weight=min_weight)
+            limit = limit or NO_LIMIT
+            edges = criteria.page(connection, limit, offset)
+            if offset == 0 and len(edges) < limit:
+                total = len(edges)
+            elif criteria == EdgeFilter(node=senses[:1]):
                 total = senses[0].degree
+            else:
+                total = criteria.count(connection)
         return EdgePage(term, edges, total)
 
     def edges_by_id(self, ids: Sequence[int]) -> list[Edge]:
         """Return the edges with these ids, in the order given."""
         with self.connection() as connection:
-            rows = select_by_keys(connection, _edges_by_id_query(), ids)
-            edges = {edge_id: Edge._make(fields) for *fields, edge_id in rows}
+            edges = select_edges(connection, ids)
         return [edges[edge_id] for edge_id in ids]
+
+    def iter_edges(self) -> Iterator[Edge]:
+        """Iterate over every edge of the graph, heaviest first."""
+        # The drivers make a new string for each cell, though most are repeats.
+        share = {}.setdefault  # type: ignore[var-annotated]
+        with self.connection() as connection:
+            rows = connection.execution_options(yield_per=CHUNK_ROWS).execute(edge_query().order_by(EDGES.c.id))
+            for row in rows:
+                yield Edge._make(map(share, row, row))
 
     def relations(self) -> list[str]:
         """List the relations' names in id order."""
         with self.connection() as connection:
-            return _relation_names(connection)
+            return relation_names(connection)
 
     def relation_id(self, text: str) -> int:
         """Return the id of one relation, spelled in any way: "IsA", "is a" or "/r/IsA"."""
@@ -189,13 +167,13 @@ class GraphReader:
         with self.connection() as connection:
             if ids is None:
                 return list(connection.scalars(sql.select(CONCEPTS.c.term).order_by(CONCEPTS.c.id)))
-            terms = {row.id: row.term for row in select_by_keys(connection, _CONCEPTS_BY_ID, ids)}
+            terms = select_terms(connection, ids)
         return [terms[concept_id] for concept_id in ids]
 
     def find(self, terms: Iterable[str]) -> dict[str, Concept]:
         """Map exact terms to their concepts, leaving out those that the graph lacks."""
         with self.connection() as connection:
-            return {term: senses[0] for term, senses in self._senses(connection, terms).items()}
+            return {term: senses[0] for term, senses in self.senses(connection, terms).items()}
 
     def resolve(self, connection: sql.Connection, text: str) -> tuple[str, list[Concept]]:
         """Return the first spelling of a text that is in the graph, and its senses, best connected first."""
@@ -205,74 +183,59 @@ class GraphReader:
         # Base forms come second, so that a term which exists never waits for the lemmatiser to load.
         for spell in (literal_spellings, base_spellings):
             candidates = spell(text, self.language)
-            senses = self._senses(connection, candidates)
+            senses = self.senses(connection, candidates)
             for term in candidates:
                 if term in senses:
                     return term, senses[term]
-        raise UnknownConcept(text, _suggestions(connection, to_term(text, self.language)))
+        raise UnknownConcept(text, partial(self.suggestions, text))
 
-    def _senses(self, connection: sql.Connection, terms: Iterable[str]) -> dict[str, list[Concept]]:
+    def senses(self, connection: sql.Connection, terms: Iterable[str]) -> dict[str, list[Concept]]:
+        """Map exact terms to their senses, best connected first, leaving out the terms that the graph lacks."""
         terms = list(terms)
         concepts = map(Concept._make, select_by_keys(connection, _CONCEPTS_BY_TERM, terms))
         senses = {concept.term: [concept] for concept in concepts}
         if not self.keeps_senses:
             return senses
         for term in terms:
-            # "0" is the character after "/", so this range holds every term that starts with "term/".
-            rows = connection.execute(_CONCEPTS_IN_RANGE, {"low": f"{term}/", "high": f"{term}0"}).all()
+            low, high = TermPrefix(term).bounds()
+            rows = connection.execute(_CONCEPTS_IN_RANGE, {"low": low, "high": high}).all()
             if rows:
                 senses[term] = sorted([*senses.get(term, []), *map(Concept._make, rows)])
         return senses
 
+    def suggestions(self, text: str) -> list[str]:
+        """List up to five terms that are spelled nearly like a text, nearest first. This reads every term."""
+        from indexes.fuzzy import allowed_edits, near_spellings
 
-def edge_query() -> sql.Select:
-    """Build the query that selects the fields of `Edge`, for the caller to filter and order."""
-    start = CONCEPTS.alias("start_concept")
-    end = CONCEPTS.alias("end_concept")
-    return sql.select(
-        start.c.term,
-        RELATIONS.c.name,
-        end.c.term,
-        EDGES.c.weight,
-        ORIGINS.c.dataset,
-        EDGES.c.surface_text,
-        ORIGINS.c.license,
-        ORIGINS.c.sources,
-    ).select_from(
-        EDGES.join(start, start.c.id == EDGES.c.start_id)
-        .join(end, end.c.id == EDGES.c.end_id)
-        .join(RELATIONS, RELATIONS.c.id == EDGES.c.relation_id)
-        .join(ORIGINS, ORIGINS.c.id == EDGES.c.origin_id)
-    )
+        term = to_term(text, self.language)
+        if not term:
+            return []
+        close_in_length = sql.func.abs(sql.func.length(CONCEPTS.c.term) - len(term)) <= allowed_edits(term)
+        terms = sql.select(CONCEPTS.c.term).where(close_in_length).order_by(CONCEPTS.c.id).limit(NO_LIMIT).subquery()
+        with self.connection() as connection:
+            # One long string is fetched several times faster than a row for each term.
+            joined = connection.scalar(sql.select(sql.func.aggregate_strings(terms.c.term, "\n")))
+        return near_spellings(term, joined.split("\n")) if joined else []
 
 
-@cache
-def _edges_by_id_query() -> sql.Select:
-    return edge_query().add_columns(EDGES.c.id).where(EDGES.c.id.in_(KEYS))
+def select_terms(connection: sql.Connection, ids: Iterable[int]) -> dict[int, str]:
+    """Map concept ids to their terms."""
+    return {row[0]: row[1] for row in select_by_keys(connection, _TERMS_BY_ID, ids)}
 
 
-@cache
-def _page_queries(by_relation: bool) -> tuple[sql.Select, sql.Select]:
-    """Build the queries for a page of a concept's edges and for their count. Building costs more than running."""
-    filters = [EDGES.c.relation_id.in_(sql.bindparam("relations", expanding=True))] if by_relation else []
-    directions = [EDGES.c.start_id.in_(KEYS), EDGES.c.end_id.in_(KEYS)]
-    heaviest = [
-        sql.select(EDGES.c.id).where(direction, *filters).order_by(EDGES.c.id).limit(sql.bindparam("stop"))
-        for direction in directions
-    ]
-    both_directions = sql.union(*(query.subquery().select() for query in heaviest))
-    page_ids = both_directions.order_by("id").limit(sql.bindparam("limit")).offset(sql.bindparam("offset"))
-    page_query = edge_query().where(EDGES.c.id.in_(page_ids)).order_by(EDGES.c.id)
-    count_query = sql.select(sql.func.count()).select_from(EDGES).where(sql.or_(*directions), *filters)
-    return page_query, count_query
+def has_terms(connection: sql.Connection, prefix: TermPrefix) -> bool:
+    """Return whether any term begins with a prefix and a slash."""
+    low, high = prefix.bounds()
+    return connection.execute(_ANY_CONCEPT_IN_RANGE, {"low": low, "high": high}).first() is not None
 
 
-def _relation_names(connection: sql.Connection) -> list[str]:
-    return list(connection.scalars(sql.select(RELATIONS.c.name).order_by(RELATIONS.c.id)))
+def relation_names(connection: sql.Connection) -> list[str]:
+    """List the relations' names in id order."""
+    return list(connection.scalars(_RELATION_NAMES))
 
 
 def _find_relations(connection: sql.Connection, relation: str | Sequence[str]) -> dict[str, int]:
-    names = _relation_names(connection)
+    names = relation_names(connection)
     names_by_key = by_relation_key(names)
     texts = [relation] if isinstance(relation, str) else relation
     ids = []
@@ -290,11 +253,3 @@ def _relation_id(names: list[str], text: str) -> int:
     if name := by_relation_key(names).get(relation_key(text)):
         return names.index(name)
     raise BadInput(f"The graph has no relation {text!r}. Choose from: {', '.join(names)}.")
-
-
-def _suggestions(connection: sql.Connection, term: str) -> list[str]:
-    from indexes.fuzzy import allowed_edits, near_spellings
-
-    close_in_length = sql.func.abs(sql.func.length(CONCEPTS.c.term) - len(term)) <= allowed_edits(term)
-    query = sql.select(CONCEPTS.c.term).where(close_in_length).order_by(CONCEPTS.c.id)
-    return near_spellings(term, connection.scalars(query).all())

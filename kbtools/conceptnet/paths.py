@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import sqlalchemy as sql
 
-from kbtools.conceptnet.lookups import EDGES, Edge, GraphReader
+from kbtools.conceptnet.edges import Edge
+from kbtools.conceptnet.lookups import GraphReader
+from kbtools.conceptnet.queries import EDGES
 from kbtools.files.sql import KEYS, select_by_keys
 from kbtools.runtime.config import require_at_least
 

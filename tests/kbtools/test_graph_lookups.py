@@ -1,8 +1,7 @@
 """Each look-up runs against SQLite in the workspace, a shared SQLite file, and PostgreSQL."""
 
 import json
-import os
-import secrets
+import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,12 +9,13 @@ import pyarrow.parquet
 import pytest
 import sqlalchemy as sql
 
+from indexes import fuzzy
 from kbtools.conceptnet import store
 from kbtools.conceptnet.graph import Graph
 from kbtools.conceptnet.linking import link
 from kbtools.conceptnet.paths import shortest_paths
 from kbtools.conceptnet.web_api import web_api_reply
-from kbtools.errors import BadInput, UnknownConcept
+from kbtools.errors import BadInput, KbtoolsError, UnknownConcept
 from kbtools.pipeline import build_conceptnet
 from kbtools.text.inflection import base_forms
 from kbtools.workspace.workspace import Workspace
@@ -30,18 +30,6 @@ KITCHEN = [
     "e-mail IsA message",
     "x'); IsA =cmd|100%",
 ]
-
-
-@pytest.fixture
-def postgres():
-    """The URL of a new, empty database."""
-    if not (address := os.environ.get("KBTOOLS_TEST_POSTGRES")):
-        pytest.skip("set KBTOOLS_TEST_POSTGRES to the URL of a server on which tests may create databases")
-    admin, name = sql.create_engine(address, isolation_level="AUTOCOMMIT"), f"test_{secrets.token_hex(4)}"
-    with admin.connect() as connection:
-        connection.exec_driver_sql(f"CREATE DATABASE {name}")
-        yield admin.url.set(database=name).render_as_string(hide_password=False)
-        connection.exec_driver_sql(f"DROP DATABASE {name} WITH (FORCE)")
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -108,6 +96,63 @@ def test_edges_of_several_relations(graph, relations):
     assert ([edge.relation for edge in page.edges], page.total) == (["UsedFor", "PartOf"], 2)
     view = web_api_reply(graph, "coffee_pot", relations, limit=1)["view"]
     assert view["nextPage"] == "/c/en/coffee_pot?rel=/r/UsedFor,/r/PartOf&offset=1&limit=1"
+
+
+@pytest.mark.parametrize(
+    ("filters", "weights"),
+    [
+        ({"direction": "out"}, [4, 2]),
+        ({"direction": "IN"}, [3]),
+        ({"other": "Lids"}, [3]),
+        ({"other": "coffee"}, [4]),
+        ({"other": "lid", "direction": "out"}, []),
+        ({"other": "lid", "direction": "in"}, [3]),
+        ({"other": "coffee_pot"}, []),
+        ({"min_weight": 3}, [4, 3]),
+        ({"min_weight": 0}, [4, 3, 2]),
+        ({"min_weight": 2.5, "direction": "out", "relation": ["UsedFor", "AtLocation"]}, [4]),
+    ],
+)
+def test_edges_by_direction_other_end_and_weight(graph, filters, weights):
+    assert [edge.weight for edge in graph.edges("coffee pot", **filters).edges] == weights
+    page = graph.edges("coffee pot", limit=1, offset=1, **filters)
+    assert ([edge.weight for edge in page.edges], page.total) == (weights[1:2], len(weights))
+
+
+def test_the_command_takes_the_filters(cli, dump):
+    cli("build-conceptnet", "--dump", dump(*KITCHEN), "--until", "graph")
+    found = cli("graph", "edges", "drink", "--direction", "in", "--min-weight", 1, "--other", "teas")
+    assert ([edge["start"] for edge in found["edges"]], found["total"]) == (["tea"], 1)
+    assert "Choose from: both, out, in" in cli.error("graph", "edges", "drink", "--direction", "up")
+    assert "--min-weight must be a number" in cli.error("graph", "edges", "drink", "--min-weight", "nan")
+    assert "Did you mean: tea" in cli.error("graph", "edges", "drink", "--other", "tae")
+
+
+def test_suggestions_are_found_only_when_they_are_read(graph, monkeypatch):
+    searches = []
+    search = fuzzy.near_spellings
+    monkeypatch.setattr(fuzzy, "near_spellings", lambda *arguments: searches.append(1) or search(*arguments))
+    with pytest.raises(UnknownConcept) as caught:
+        graph.concept("kitchn")
+    assert searches == []
+    assert caught.value.suggestions == ["kitchen"]
+    assert str(pickle.loads(pickle.dumps(caught.value))) == "'kitchn' is not in the graph. Did you mean: kitchen?"
+    assert searches == [1]
+
+
+def test_edges_convert_to_pandas_and_networkx(graph, monkeypatch):
+    frame = graph.edges("tea").to_pandas()
+    assert list(frame) == ["start", "relation", "end", "weight", "dataset", "surface_text"]
+    assert frame[["end", "weight"]].to_numpy().tolist() == [["drink", 1], ["kitchen", 0.5]]
+    assert graph.edges("tea", min_weight=9).to_pandas().shape == (0, 6)
+    assert graph.to_pandas()["weight"].tolist() == [5, 4, 3, 2, 1, 1, 1, 0.5]
+    network = graph.to_networkx()
+    assert network.number_of_edges() == len(KITCHEN)
+    assert network["lid"]["coffee_pot"]["PartOf"]["weight"] == 3
+    assert not network.has_edge("coffee_pot", "lid")
+    monkeypatch.setitem(sys.modules, "networkx", None)
+    with pytest.raises(KbtoolsError, match="pip install networkx"):
+        graph.to_networkx()
 
 
 def test_a_limit_of_zero_gives_every_edge(graph):

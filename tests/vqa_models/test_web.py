@@ -1,16 +1,19 @@
 import json
 import shutil
+import socket
 import subprocess
 import sys
 
+import conceptnet_client
 import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from kbtools.errors import BadInput
 from kbtools.pipeline import build_conceptnet
 from kbtools.wikipedia.pipeline import build_wikipedia
 from kbtools.workspace.workspace import Workspace
-from vqa_models.web.server import MAX_UPLOAD_BYTES
+from vqa_models.web.server import MAX_UPLOAD_BYTES, _listen
 
 MARKUP = "<img/src=x/onerror=document.title=1>"
 
@@ -36,6 +39,23 @@ def test_it_serves_only_this_machines_own_page(url):
     assert "default-src 'self'" in httpx.get(url).headers["Content-Security-Policy"]
     assert httpx.get(url, headers={"Host": "other.example"}).status_code == 400
     assert httpx.post(f"{url}api/ask", headers={"Origin": "http://other.example"}).status_code == 403
+
+
+def test_a_conceptnet_client_works_unchanged(url, monkeypatch):
+    monkeypatch.setattr(conceptnet_client.api, "BASE_URL", url.rstrip("/"))
+    client = conceptnet_client.ConceptNetAPI()
+    edges = {(edge.start.label, edge.relation, edge.end.id) for edge in client.lookup("Pet")}
+    assert edges == {("cat", "IsA", "/c/en/pet"), ("pet", "AtLocation", "/c/en/home")}
+    assert [len(client.lookup("pet", limit=1, offset=offset)) for offset in range(3)] == [1, 1, 0]
+    assert len(client.lookup("no such thing")) == 0
+
+
+def test_replies_do_not_wait_for_delayed_acknowledgements():
+    with _listen("127.0.0.1", 0) as listener, socket.create_connection(listener.getsockname()):
+        with listener.accept()[0] as connection:
+            assert connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
+        with pytest.raises(BadInput, match="Choose another with port"):
+            _listen(*listener.getsockname())
 
 
 def test_bad_uploads_get_a_message(url):

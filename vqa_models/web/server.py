@@ -1,9 +1,10 @@
-"""The `serve` command: a page and its JSON API, on this machine only."""
+"""The `serve` command: ConceptNet's web API and, on this machine only, a page with its own JSON API."""
 
 import base64
+import errno
 import io
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import lru_cache, partial
 from pathlib import Path
@@ -20,20 +21,23 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
 
 from articlenet.retrieval import KnowledgeBase
-from kbtools.conceptnet.graph import Graph
 from kbtools.console.messages import argument
+from kbtools.console.progress import log
 from kbtools.errors import BadInput, KbtoolsError
 from kbtools.retrieval.pipeline import retrieve_question
 from kbtools.training.runtime import Runtime
 from kbtools.vision.photos import decode
+from kbtools.web.access import LOCAL_NAMES, LOOPBACK, Access
+from kbtools.web.app import WebApi
+from kbtools.web.live_graph import LiveGraph
 from kbtools.wikipedia.search import SentenceSearch
 from kbtools.workspace.workspace import Workspace, WorkspaceLike, as_workspace
 from vqa_models.answerer import RunAnswerer
 from vqa_models.runs.naming import find_run, run_names
 
-HOST = "127.0.0.1"
 MAX_UPLOAD_BYTES = 25 << 20
 MAX_EDGES = 30
 MAX_OPEN_RUNS = 6
@@ -51,11 +55,11 @@ Json = dict[str, Any]
 class Api:
     """The page's requests. Each public method takes a request's query and body, and returns its JSON."""
 
-    def __init__(self, workspace: Workspace, runtime: Runtime) -> None:
+    def __init__(self, workspace: Workspace, runtime: Runtime, graph: LiveGraph) -> None:
         self.workspace = workspace
+        self.graph = graph
         # Keyed by artifact id, so that each stays open until another command rebuilds it.
         self._open_run = lru_cache(MAX_OPEN_RUNS)(lambda _id, name: RunAnswerer.open(workspace, name, runtime))
-        self._open_graph = lru_cache(1)(lambda _id: Graph.open(workspace))
         self._open_search = lru_cache(1)(lambda _id: SentenceSearch.open(workspace))
         self._open_knowledge = lru_cache(1)(lambda _ids: KnowledgeBase.open(workspace, runtime=runtime))
 
@@ -78,9 +82,7 @@ class Api:
 
     def edges(self, query: Query, body: bytes) -> Json:
         """Return the heaviest edges of the concept that the query's `text` names."""
-        graph = self._open_graph(self.workspace.require("conceptnet").id)
-        page = graph.edges(query.get("text", ""), limit=MAX_EDGES)
-        return {"concept": page.concept, "edges": [edge.summary() for edge in page.edges], "total": page.total}
+        return dict(self.graph.current().graph.edges(query.get("text", ""), limit=MAX_EDGES).summary())
 
     def search(self, query: Query, body: bytes) -> Json:
         """Return the Wikipedia sentences that best match the query's `text`."""
@@ -104,9 +106,22 @@ def _whole_number(query: Query, name: str) -> int:
         raise BadInput(f"{name} must be a whole number.") from None
 
 
-def create_app(workspace: WorkspaceLike, runtime: Runtime | None = None) -> Starlette:
-    """Return the ASGI app that serves the page, and `Api` under /api."""
-    api = Api(as_workspace(workspace), runtime or Runtime())
+def create_app(
+    workspace: WorkspaceLike, runtime: Runtime | None = None, db: str | None = None, access: Access | None = None
+) -> ASGIApp:
+    """Return the ASGI app that serves ConceptNet's web API and, unless `access` shares it, the page."""
+    workspace = as_workspace(workspace)
+    access = access or Access()
+    graph = LiveGraph(workspace, db)
+    if db or access.is_shared:
+        graph.current()  # the graph is what was asked for, so a missing one is reported now
+    if access.is_shared:
+        return WebApi(graph, access)
+    return WebApi(graph, access, fallback=_page_app(Api(workspace, runtime or Runtime(), graph)))
+
+
+def _page_app(api: Api) -> Starlette:
+    """Return the app that serves the page, and `Api` under /api."""
     routes = [
         Route("/api/runs", partial(_respond, api.runs)),
         Route("/api/edges", partial(_respond, api.edges)),
@@ -117,7 +132,7 @@ def create_app(workspace: WorkspaceLike, runtime: Runtime | None = None) -> Star
         Mount("/", StaticFiles(directory=Path(__file__).parent / "page", html=True)),
     ]
     middleware = [
-        Middleware(TrustedHostMiddleware, allowed_hosts=[HOST, "localhost"]),  # stops DNS rebinding
+        Middleware(TrustedHostMiddleware, allowed_hosts=LOCAL_NAMES),  # stops DNS rebinding
         Middleware(BaseHTTPMiddleware, dispatch=_require_same_origin),
     ]
     return Starlette(routes=routes, middleware=middleware)
@@ -128,24 +143,45 @@ def serve(
     port: int = 8765,
     runtime: Runtime | None = None,
     on_ready: Callable[[str], None] = print,
+    *,
+    db: str | None = None,
+    host: str = LOOPBACK,
+    allow_origins: str | Sequence[str] = (),
+    allow_hosts: str | Sequence[str] = (),
 ) -> None:
-    """Serve a page for asking about photos and browsing the knowledge, on loopback, until interrupted.
+    """Serve ConceptNet's web API, and a page for asking about photos and browsing the knowledge, until interrupted.
 
     Args:
         workspace: A workspace with a run, a graph or a Wikipedia corpus.
         port: The port to listen on. With 0, the system picks a free one.
         runtime: The device and precision to answer with.
-        on_ready: Called with the page's address, once the port is open.
+        on_ready: Called with the server's address, once the port is open.
+        db: The URL of a database to read the graph from, instead of the workspace.
+        host: The address to listen on. Any but the default serves only the read-only web API, and not the page.
+        allow_origins: The sites, such as "https://app.example.org", whose scripts may call the web API.
+        allow_hosts: The domain names, such as "kb.example.org", by which clients may reach the web API.
     """
-    workspace = as_workspace(workspace)
+    access = Access(host, allow_origins, allow_hosts)
+    app = create_app(workspace, runtime, db, access)
+    with _listen(access.host, port) as listener:
+        if access.is_shared:
+            log.info("Serving only the read-only web API, to anyone who can reach this address")
+        name = f"[{access.host}]" if ":" in access.host else access.host
+        on_ready(f"http://{name}:{listener.getsockname()[1]}/")
+        uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off", ws="none")).run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
     try:
-        listener = socket.create_server((HOST, port))
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
-        message = f"Port {port} cannot be used ({error.strerror}). Choose another with {argument('port')}."
-        raise BadInput(message) from None
-    with listener:
-        on_ready(f"http://{HOST}:{listener.getsockname()[1]}/")
-        uvicorn.Server(uvicorn.Config(create_app(workspace, runtime), log_level="warning")).run([listener])
+        remedy = f"Choose another with {argument('port')}"
+        if error.errno not in (errno.EADDRINUSE, errno.EACCES):
+            remedy = f"Give {argument('host')} one of this machine's addresses, or 0.0.0.0 for them all"
+        raise BadInput(f"Port {port} of {host} cannot be used ({error.strerror}). {remedy}.") from None
+    # Connections inherit this. Without it, each reply on a kept-alive one waits 40 ms for a delayed ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 async def _respond(handler: Callable[[Query, bytes], Json], request: Request) -> Response:

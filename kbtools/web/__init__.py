@@ -1,0 +1,1 @@
+"""A read-only server with the routes and replies of ConceptNet's web API."""
