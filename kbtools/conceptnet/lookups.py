@@ -205,17 +205,17 @@ class GraphReader(EdgeCollection):
 
     def suggestions(self, text: str) -> list[str]:
         """List up to five terms that are spelled nearly like a text, nearest first. This reads every term."""
-        from indexes.fuzzy import allowed_edits, near_spellings
+        from indexes.fuzzy import allowed_edits, near_spellings, surviving_pieces
 
         term = to_term(text, self.language)
         if not term:
             return []
-        close_in_length = sql.func.abs(sql.func.length(CONCEPTS.c.term) - len(term)) <= allowed_edits(term)
-        terms = sql.select(CONCEPTS.c.term).where(close_in_length).order_by(CONCEPTS.c.id).limit(NO_LIMIT).subquery()
+        edits = allowed_edits(term)
+        close_in_length = sql.func.length(CONCEPTS.c.term).between(len(term) - edits, len(term) + edits)
+        has_a_piece = sql.or_(*(CONCEPTS.c.term.contains(piece, autoescape=True) for piece in surviving_pieces(term)))
+        query = sql.select(CONCEPTS.c.term).where(close_in_length, has_a_piece).order_by(CONCEPTS.c.id)
         with self.connection() as connection:
-            # One long string is fetched several times faster than a row for each term.
-            joined = connection.scalar(sql.select(sql.func.aggregate_strings(terms.c.term, "\n")))
-        return near_spellings(term, joined.split("\n")) if joined else []
+            return near_spellings(term, connection.scalars(query).all())
 
 
 def select_terms(connection: sql.Connection, ids: Iterable[int]) -> dict[int, str]:

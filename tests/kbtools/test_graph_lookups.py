@@ -4,6 +4,7 @@ import json
 import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import pyarrow.parquet
 import pytest
@@ -138,6 +139,14 @@ def test_suggestions_are_found_only_when_they_are_read(graph, monkeypatch):
     assert caught.value.suggestions == ["kitchen"]
     assert str(pickle.loads(pickle.dumps(caught.value))) == "'kitchn' is not in the graph. Did you mean: kitchen?"
     assert searches == [1]
+
+
+def test_the_filter_for_suggestions_loses_no_near_spelling():
+    words = ["".join(letters) for length in range(1, 8) for letters in product("abc", repeat=length)]
+    for word in words[::37]:
+        pieces = fuzzy.surviving_pieces(word)
+        for near in fuzzy.near_spellings(word, words, limit=len(words)):
+            assert any(piece in near for piece in pieces), (word, near)
 
 
 def test_edges_convert_to_pandas_and_networkx(graph, monkeypatch):
