@@ -1,6 +1,7 @@
 """Timing and memory, shared by the benchmarks."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -41,6 +42,14 @@ def run(*command: object, keep_output: bool = True) -> Measured:
 
 def kbtools(*arguments: object, workspace: object) -> Measured:
     return run(sys.executable, "-m", "kbtools_cli.cli", *arguments, "--workspace", workspace, "--json")
+
+
+def cpu_seconds(*command: object) -> float:
+    """The user and system time of a command, whatever its exit status. A busy machine changes it little."""
+    before = os.times()
+    subprocess.run(list(map(str, command)), capture_output=True)
+    after = os.times()
+    return after.children_user + after.children_system - before.children_user - before.children_system
 
 
 def seconds_of(call: Callable[[], object]) -> float:

@@ -4,13 +4,12 @@ Without a file of pairs, each has five concepts on one side and one on the other
 """
 
 import json
-import resource
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from measure import print_table, run
+from measure import cpu_seconds, print_table
 
 from kbtools.conceptnet.database import TRIPLES_FILE
 from kbtools.conceptnet.graph import Graph
@@ -26,13 +25,6 @@ def made_up_pairs(graph: Graph, folder: Path) -> list[dict[str, str]]:
     ends = np.load(folder / TRIPLES_FILE)[:, ::2].ravel()
     drawn = np.random.default_rng(0).choice(ends, (PAIRS, 6)).tolist()
     return [{"from": ", ".join(graph.terms(ids[:5])), "to": graph.terms(ids[5:])[0]} for ids in drawn]
-
-
-def cpu_seconds(*command: object) -> float:
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    run(*command, keep_output=False)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def read(path: Path) -> list[dict]:
@@ -53,7 +45,7 @@ def main(root: str, pairs_file: str | None = None) -> None:
     pairs = read(Path(pairs_file)) if pairs_file else made_up_pairs(graph, folder)
     terms = [{side: [mention.term for mention in graph.link(pair[side])] for side in SIDES} for pair in pairs]
     uris = [{side: [to_uri(term, graph.language) for term in pair[side]] for side in SIDES} for pair in terms]
-    kbtools = [sys.executable, "-m", "kbtools_cli.cli", "graph", "subgraph", "--workspace", root, "--replace"]
+    kbtools = [sys.executable, "-m", "kbtools_cli.cli", "graph", "subgraph", "--workspace", root]
     script = [sys.executable, Path(__file__).with_name("plain_subgraphs.py"), folder]
     jobs = {
         "plain script, from terms": (terms, lambda source, target: [*script, source, target]),
@@ -70,6 +62,7 @@ def main(root: str, pairs_file: str | None = None) -> None:
         target = Path(scratch, "subgraphs.jsonl")
         for name, (lines, command) in ROUNDS * list(jobs.items()):
             write(source, lines)
+            target.unlink(missing_ok=True)
             seconds[name].append(cpu_seconds(*command(source, target)))
             if len(results) < len(jobs):
                 results.append([(sorted(line["concepts"]), triples(line)) for line in read(target)])

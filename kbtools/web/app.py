@@ -76,6 +76,9 @@ class WebApi:
         except (Refusal, KbtoolsError) as failure:
             status = _status_of(failure)
             reply = error(status, str(failure))
+        except ModuleNotFoundError as failure:  # a term outside the graph needs the text encoder
+            status = 503
+            reply = error(status, f"This request needs {failure.name}, which is not installed on the server.")
         body = msgspec.json.encode({"@context": [CONTEXT], **reply, "version": VERSION})
         headers = {"X-Content-Type-Options": "nosniff"}
         if status == 405:

@@ -1,5 +1,6 @@
 """The routes about terms, which need not be in the graph: /related/…, /relatedness and /uri."""
 
+import math
 import re
 import unicodedata
 from collections import defaultdict
@@ -34,7 +35,7 @@ def related(request: Request) -> Json:
     space = request.live.current().space()
     for term, score in space.related(weights, limit, prefix) if limit else []:
         reply["related"].append({"@id": to_uri(term, space.graph.language), "weight": round(score, DECIMALS)})
-    return reply
+    return reply | _note(space.note)
 
 
 def relatedness(request: Request) -> Json:
@@ -43,8 +44,9 @@ def relatedness(request: Request) -> Json:
     if not all(nodes.values()):
         return error(400, "Give the two terms as node1 and node2.")
     first, second = (node.rstrip("/") for node in nodes.values())
-    value = request.live.current().space().relatedness(first, second)
-    return {"@id": address("/relatedness", nodes), "value": round(value, DECIMALS)}
+    space = request.live.current().space()
+    value = round(space.relatedness(first, second), DECIMALS)
+    return {"@id": address("/relatedness", nodes), "value": value} | _note(space.note)
 
 
 def uri(request: Request) -> Json:
@@ -63,6 +65,10 @@ def uri(request: Request) -> Json:
     return {"@id": f"/c/{language}/{'_'.join(words)}"}
 
 
+def _note(text: str | None) -> Json:
+    return {"note": text} if text else {}
+
+
 def _strip_punctuation(word: str) -> str:
     # "C#" is another concept than "C".
     marks = "".join(mark for mark in word if unicodedata.category(mark).startswith("P") and mark != "#")
@@ -79,6 +85,8 @@ def _parse_list(language: str, text: str) -> dict[str, float]:
         term, has_weight, weight = item.partition("@")
         uri = _checked(f"/c/{language}/{term.strip()}")
         weights[uri] += finite_number(f"The weight of {term!r}", weight) if has_weight else 1.0
+    if not all(map(math.isfinite, weights.values())):
+        raise Refusal(400, "The weights are too large to add up.")
     return weights
 
 

@@ -10,6 +10,8 @@ from starlette.testclient import TestClient
 
 from kbtools.conceptnet.graph import Graph
 from kbtools.conceptnet.web_api import web_api_reply
+from kbtools.editing import graph_add, graph_remove
+from kbtools.embeddings.space import ConceptSpace
 from kbtools.errors import BadInput, MissingArtifact
 from kbtools.pipeline import build_conceptnet
 from kbtools.web import live_graph
@@ -272,12 +274,25 @@ def test_related_terms_come_from_the_vectors(trained):
     reply = get(client, f"/relatedness?node1=/c/en/giraffe&node2={last['@id']}")
     assert reply["value"] == pytest.approx(last["weight"], abs=0.002)
     assert get(client, f"/related/c/en/giraffe?filter={last['@id']}")["related"] == [last]
+    assert reply["note"] == ConceptSpace.open(trained).note  # the demo has no text vectors
     assert get(client, "/related/c/en/giraffe?filter=/c/fr")["related"] == []
     assert get(client, "/related/list/en/giraffe@0.1,owl")["related"][0]["@id"] == "/c/en/owl"
     assert get(client, "/related/list/en/giraffe,owl@0.1")["related"][0]["@id"] == "/c/en/giraffe"
     assert len(get(client, "/related/c/en/giraffe")["related"]) == 50
     assert len(get(client, "/related/c/en/giraffe?limit=999")["related"]) == min(100, len(Graph.open(trained).terms()))
     assert get(client, "/relatedness?node1=/c/en/owl")["error"]["status"] == 400
+
+
+def test_a_running_server_sees_added_and_removed_facts(trained, write):
+    client = open_client(trained)
+    assert get(client, "/related/c/en/giraffe?filter=/c/en/okapi")["related"] == []
+    facts = write("facts.csv", "start,relation,end,weight\nokapi,SimilarTo,giraffe,7\n")
+    graph_add(trained, facts)
+    assert weights(get(client, "/c/en/giraffe"))[:1] == weights(get(client, "/c/en/okapi")) == [7]
+    assert get(client, "/related/c/en/okapi")["related"][0] == {"@id": "/c/en/okapi", "weight": 1.0}
+    graph_remove(trained, facts)
+    assert get(client, "/c/en/okapi")["error"]["status"] == 404
+    assert get(client, "/related/c/en/giraffe?filter=/c/en/okapi")["related"] == []
 
 
 def test_limits_and_missing_parts_are_explained(workspace, dump):
@@ -289,6 +304,7 @@ def test_limits_and_missing_parts_are_explained(workspace, dump):
         "/related/c/en/dog": (503, "no graph embeddings"),
         "/related/list/en/" + ",".join(["dog"] * 101): (400, "from 1 to 100 terms"),
         "/related/list/en/dog@nan": (400, "must be a number"),
+        "/related/list/en/dog@1e308,dog@1e308": (400, "too large"),
         "/related/c/en/" + "x" * 501: (400, "the limit is 500"),
         "/query?rel=" + ",".join(["/r/IsA"] * 101): (400, "the limit is 100"),
         "/query?min_weight=heavy": (400, "must be a number"),
