@@ -134,6 +134,11 @@ def _edit(
     """Read a table, make the edits that `plan` derives from it, and put the result in use."""
     table = require_file(path)
     order = column_order(columns)
+    if db and not workspace.lookup("conceptnet"):
+        raise BadInput(
+            f"The workspace {workspace.root} has no graph. A database's graph is edited from the workspace that "
+            f"built it, which keeps the edits and the vectors. Name that with {argument('workspace')}."
+        )
     skipped: Counter[str] = Counter()
     with graph_locked(workspace):
         in_use = workspace.require("conceptnet")

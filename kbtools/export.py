@@ -5,6 +5,7 @@ from typing import NotRequired, TypedDict
 
 from kbtools.conceptnet.export import EDGE_SUFFIXES, export_edges
 from kbtools.conceptnet.graph import Graph
+from kbtools.console.progress import log
 from kbtools.embeddings.space import ConceptSpace
 from kbtools.errors import BadInput
 from kbtools.workspace.outputs import output_file
@@ -48,6 +49,8 @@ def export(
             return {"file": str(path), "edges": export_edges(graph, draft)}
     if name.endswith(VECTOR_SUFFIXES):
         space = ConceptSpace.open(workspace)
+        if space.note and not graph_vectors:
+            log.info("%s", space.note)
         with output_file(workspace, path, "graph export", replace) as draft:
             return {"file": str(path), "vectors": space.export(draft, graph_vectors)}
     raise BadInput(

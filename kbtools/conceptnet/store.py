@@ -52,27 +52,28 @@ def read_graph(folder: Path, without_edges: Sequence[int] = ()) -> Assertions:
     """Read the edges of a graph artifact's folder back into assertions, leaving out those with the given ids."""
     tables = Tables()
     with transaction(open_read_only(folder / GRAPH_FILE)) as connection:
-
-        def read(column: sql.Column, arrow_type: pa.DataType) -> pa.Array:
-            query = sql.select(column).order_by(column.table.c.id)
-            chunks = connection.scalars(query).partitions(CHUNK_ROWS)
-            return pa.concat_arrays([pa.array(chunk, arrow_type) for chunk in chunks])
-
-        terms = read(tables.concepts.c.term, pa.string())
-        starts, relations, ends = np.ascontiguousarray(mmap_array(folder / TRIPLES_FILE).T)
-        columns = [
-            terms.take(starts),
-            pa.DictionaryArray.from_arrays(relations, read(tables.relations.c.name, pa.string())),
-            terms.take(ends),
-            read(tables.edges.c.weight, pa.float64()),
-            read(tables.edges.c.origin_id, pa.int32()),
-            read(tables.edges.c.surface_text, pa.string()),
-        ]
+        terms = _read_columns(connection, tables.concepts, term=pa.string())["term"]
+        names = _read_columns(connection, tables.relations, name=pa.string())["name"]
+        edges = _read_columns(
+            connection, tables.edges, weight=pa.float64(), origin_id=pa.int32(), surface_text=pa.string()
+        )
         origin_rows = connection.execute(tables.origins.select())
         origins = {(dataset, licence, sources.encode()): row_id for row_id, dataset, licence, sources in origin_rows}
+    starts, relations, ends = np.ascontiguousarray(mmap_array(folder / TRIPLES_FILE).T)
+    columns = [terms.take(starts), pa.DictionaryArray.from_arrays(relations, names), terms.take(ends), *edges.columns]
     is_kept = np.ones(len(starts), bool)
     is_kept[list(without_edges)] = False
     return Assertions([pa.record_batch(columns, schema=SCHEMA).filter(is_kept)], origins)
+
+
+def _read_columns(connection: sql.Connection, table: sql.Table, /, **types: pa.DataType) -> pa.RecordBatch:
+    """Read some columns of a table in id order, through the driver: SQLAlchemy's rows take several times as long."""
+    cursor = connection.connection.cursor()
+    cursor.execute(f"SELECT {', '.join(types)} FROM {table.name} ORDER BY id")
+    chunks = []
+    while rows := cursor.fetchmany(CHUNK_ROWS):
+        chunks.append(pa.array(rows, pa.struct(types)))
+    return pa.RecordBatch.from_struct_array(pa.concat_arrays(chunks))
 
 
 def stored_recipe(engine: sql.Engine) -> str:
@@ -137,7 +138,22 @@ def _flat_row_chunks(columns: list[Any]) -> Iterator[list[Any]]:
 
 def _create_and_fill(connection: sql.Connection, table: sql.Table, chunks: Iterable[list[Any]], count: int) -> None:
     table.create(connection)
+    insert = _copy_values if connection.dialect.driver == "psycopg" else insert_values
     with progress(f"Writing {table.name}", count, " rows") as bar:
         for values in chunks:
-            insert_values(connection, table, values)
+            insert(connection, table, values)
             bar.update(len(values) // len(table.c))
+
+
+def _copy_values(connection: sql.Connection, table: sql.Table, values: Sequence[Any]) -> None:
+    """Do as `insert_values` does, by PostgreSQL's COPY. Every edit of a shared graph waits for this."""
+    import psycopg
+
+    cursor: Any = connection.connection.cursor()
+    width = len(table.c)
+    try:
+        with cursor.copy(f"COPY {table.name} FROM STDIN") as copy:
+            for start in range(0, len(values), width):
+                copy.write_row(values[start : start + width])
+    except psycopg.Error as error:
+        raise sql.exc.DBAPIError(None, None, error) from error  # which `transaction` explains

@@ -89,10 +89,7 @@ def fact_spellings(text: str, language: str, keep_senses: bool = False) -> list[
     # "vitamin A" is not "vitamin".
     if is_uri(text) or term.rpartition("_")[2] in _ARTICLES:
         return [term]
-    terms = [term, *spellings(term, language, keep_senses)]
-    is_acronym = any(letter.isupper() for word in text.split() for letter in word[1:])  # "AWS" is no plural
-    if not is_acronym:
-        terms += phrase_base_spellings(text, language)
+    terms = [term, *spellings(term, language, keep_senses), *phrase_base_spellings(term, language)]
     # Linking starts no phrase at an article, so it would never find "the_north_depot".
     return [*terms, rest if rest and language == "en" and first_word in _ARTICLES else term]
 

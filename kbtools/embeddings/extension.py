@@ -79,7 +79,8 @@ def _find_new_concepts(earlier: Graph, artifact: Artifact) -> _NewConcepts:
     inverted = outgoing[:, ::-1] + [0, artifact.metrics["relations"], 0]
     neighbours, relations, ends = np.concatenate([incoming, inverted]).T
     texts = [term_text(terms[concept_id]) for concept_id in ids]
-    return _NewConcepts(earlier_ids, ids, texts, np.searchsorted(ids, ends), neighbours, relations)
+    positions = np.cumsum(is_new)[ends] - 1
+    return _NewConcepts(earlier_ids, ids, texts, positions, neighbours, relations)
 
 
 def _extend_embeddings(stage: Stage, earlier: Artifact, graph: Artifact, new: _NewConcepts) -> dict[str, Any]:

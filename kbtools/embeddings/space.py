@@ -193,7 +193,7 @@ class ConceptSpace:
         scores[concept.id] = -np.inf
         if new:
             scores[list(self._known_ends(text, relation, reverse))] = -np.inf
-        count = min(limit, np.count_nonzero(scores > -np.inf))
+        count = min(limit, int(np.count_nonzero(scores > -np.inf)))
         best = np.sort(np.argpartition(-scores, count - 1)[:count])
         best = best[np.argsort(-scores[best], kind="stable")]
         return self._scored_concepts(best, scores[best])

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from functools import cache
 from hashlib import sha256
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,10 +14,9 @@ from kbtools.conceptnet.graph import Graph
 from kbtools.conceptnet.terms import term_text
 from kbtools.console.messages import argument
 from kbtools.console.progress import log, progress
-from kbtools.errors import BadInput
 from kbtools.files.arrays import mmap_array, write_array, write_rows
 from kbtools.files.durable import atomic_write
-from kbtools.runtime.pretrained import explain_load_errors, from_pretrained, pin, revision_of
+from kbtools.runtime.pretrained import from_pretrained, pin
 from kbtools.training.runtime import Runtime
 from kbtools.workspace import kinds
 from kbtools.workspace.artifact import Artifact, Recipe
@@ -44,24 +44,27 @@ def choose_encoder(name: str | None) -> str | None:
         return None if name.lower() == NO_ENCODER else pin(name)
     try:
         return _fetch_default_encoder()
-    except BadInput:
+    except Exception as error:  # the hub's HTTP library, and so its errors, vary by version
         log.warning(
-            "%s could not be fetched. Run this again with a network, or name a copy with %s",
+            "%s could not be fetched (%s). Run this again with a network, or name a copy with %s",
             DEFAULT_ENCODER,
+            str(error).strip().partition("\n")[0],
             argument("encoder", "FOLDER"),
         )
         return None
 
 
 def _fetch_default_encoder() -> str:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    """Return the pinned name of the default encoder, downloading its weights unless the hub's cache has them."""
+    import huggingface_hub as hub
 
-    name = pin(DEFAULT_ENCODER)
-    if not try_to_load_from_cache(DEFAULT_ENCODER, WEIGHTS_FILE, revision=revision_of(name)):
-        log.info("Fetching the text encoder %s from Hugging Face, once: 91 MB", DEFAULT_ENCODER)
-        with explain_load_errors(DEFAULT_ENCODER):
-            hf_hub_download(DEFAULT_ENCODER, WEIGHTS_FILE, revision=revision_of(name))
-    return name
+    path = hub.try_to_load_from_cache(DEFAULT_ENCODER, WEIGHTS_FILE)
+    if not isinstance(path, str):
+        # Unlike a download, this is not retried, so a machine with no network waits for nothing.
+        size = hub.get_hf_file_metadata(hub.hf_hub_url(DEFAULT_ENCODER, WEIGHTS_FILE)).size or 0
+        log.info("Fetching the text encoder %s from Hugging Face, once: %.0f MB", DEFAULT_ENCODER, size / 1e6)
+        path = hub.hf_hub_download(DEFAULT_ENCODER, WEIGHTS_FILE)
+    return f"{DEFAULT_ENCODER}@{Path(path).parent.name}"  # the cache keeps a file in a folder named after its commit
 
 
 @cache

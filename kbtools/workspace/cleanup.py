@@ -11,7 +11,7 @@ from pathlib import Path
 
 from kbtools.errors import BadInput, KbtoolsError
 from kbtools.workspace.artifact import ARTIFACT_ID, MANIFEST, Artifact, recorded_inputs
-from kbtools.workspace.kinds import GRAPH, ROLES, kind_named, stages_of
+from kbtools.workspace.kinds import GRAPH, KINDS, ROLES, kind_named, stages_of
 from kbtools.workspace.workspace import STAGED_INPUTS, Workspace
 
 ABANDONED_AFTER_DAYS = 7
@@ -147,6 +147,8 @@ def _unneeded_artifacts(
     stored = [name for name in workspace.stored_ids() if (workspace.artifacts / name / MANIFEST).is_file()]
     required = _with_inputs(workspace, _ids_in_use(workspace) + staged_inputs)
     last_replaced = {old_id for ref in workspace.all_refs() for old_id in ref.history().replaced[:1]}
+    if not named:
+        last_replaced.update(_seeds(workspace, stored, _with_followers(workspace, required)))
     last_in_use = sorted(last_replaced.intersection(stored).difference(required, named))
     needed = required | _with_inputs(workspace, last_in_use)
     for name in named:
@@ -162,6 +164,14 @@ def _unneeded_artifacts(
             raise BadInput(f"{name} is an input of {', '.join(dependents)}. Name that too.")
     needed = _with_followers(workspace, needed).difference(named)
     return [artifact_id for artifact_id in stored if artifact_id not in needed], last_in_use
+
+
+def _seeds(workspace: Workspace, stored: list[str], in_use: set[str]) -> Iterator[str]:
+    """Yield the newest artifact of each kind that seeds the next, unless one of that kind is in use already."""
+    for kind in KINDS.values():
+        ids = [artifact_id for artifact_id in stored if artifact_id.startswith(f"{kind.name}/")]
+        if kind.seeds_next and ids and in_use.isdisjoint(ids):
+            yield max(ids, key=lambda artifact_id: (workspace.artifacts / artifact_id / MANIFEST).stat().st_mtime)
 
 
 def _ids_in_use(workspace: Workspace) -> list[str]:

@@ -43,6 +43,7 @@ class Kind:
         goes_stale: Whether replacing it marks whatever was made from it as stale.
         trains_on_images: Whether it is fitted to a dataset's images, and so must not be scored on them.
         follows_inputs: Whether `prune` keeps it, though no ref leads to it, for as long as it keeps all its inputs.
+        seeds_next: Whether the next one built copies most of its content, so that `prune` keeps the newest till then.
     """
 
     name: str
@@ -58,6 +59,7 @@ class Kind:
     goes_stale: bool = False
     trains_on_images: bool = False
     follows_inputs: bool = False
+    seeds_next: bool = False
 
     def version_for(self, settings: Settings, source_count: int) -> int:
         """Return the current version of a recipe that has these settings and this many source files."""
@@ -100,7 +102,7 @@ GRAPH = Kind(
 )
 EMBEDDINGS = Kind("embeddings", role="conceptnet", headline_settings=("scorer", "dim"), goes_stale=True)
 INDEX = Kind("index", role="conceptnet", headline_settings=("encoder",))
-TEXT_VECTORS = Kind("text-vectors", headline_metrics=("terms",), follows_inputs=True)
+TEXT_VECTORS = Kind("text-vectors", headline_metrics=("terms",), follows_inputs=True, seeds_next=True)
 WORD_VECTORS = Kind("word-vectors", is_deterministic=True)
 KGE_BENCHMARK = Kind("kge-benchmark", version=2, headline_settings=("scorer", "dim"))
 
@@ -172,7 +174,9 @@ DENSE = Kind(
 )
 FACT_INDEX = Kind("fact-index", noun="fact index", headline_metrics=("facts",), follows_inputs=True)
 SENTENCE_INDEX = Kind("sentence-index", noun="sentence index", headline_metrics=("sentences",), follows_inputs=True)
-LABEL_INDEX = Kind("label-index", noun="index of photo labels", headline_metrics=("names",), follows_inputs=True)
+LABEL_INDEX = Kind(
+    "label-index", noun="index of photo labels", headline_metrics=("names",), follows_inputs=True, seeds_next=True
+)
 PASSAGES = Kind("passages", noun="dataset's passages", headline_metrics=("questions",), follows_inputs=True)
 RETRIEVAL = Kind("retrieval")
 ARTICLENET = Kind(

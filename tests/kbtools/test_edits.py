@@ -13,6 +13,8 @@ from kbtools import pipeline
 from kbtools.conceptnet.database import TRIPLES_FILE
 from kbtools.embeddings.lexicon import Lexicon
 from kbtools.embeddings.space import current_embeddings
+from kbtools.workspace import kinds
+from kbtools.workspace.artifact import Recipe
 
 PETS = ["dog IsA animal 2", "cat IsA animal", "dog Desires bone 3", "bone PartOf skeleton 0.5", "t_shirt IsA vitamin"]
 OKAPI = "start,relation,end\nOkapi,IsA,animal\nokapi,SimilarTo,Giraffes\nokapi,ServicedAt,the north depot\n"
@@ -20,7 +22,8 @@ OKAPI = "start,relation,end\nOkapi,IsA,animal\nokapi,SimilarTo,Giraffes\nokapi,S
 
 @pytest.fixture
 def pets(workspace, dump):
-    kbtools.build_conceptnet(workspace, dump(*PETS), until="graph")
+    # By its path, because a `Workspace` object keeps `prune` from whatever it has opened.
+    kbtools.build_conceptnet(workspace.root, dump(*PETS), until="graph")
     return workspace
 
 
@@ -30,7 +33,7 @@ def edit(workspace, write):
 
     def edit(action, *rows, **options):
         path = write(f"{secrets.token_hex(4)}.csv", "start,relation,end,weight\n" + "\n".join(rows))
-        return getattr(kbtools, f"graph_{action}")(workspace, path, **options)
+        return getattr(kbtools, f"graph_{action}")(workspace.root, path, **options)
 
     return edit
 
@@ -91,7 +94,7 @@ def test_rows_that_change_nothing_are_counted_and_publish_nothing(pets, edit):
         ("T-shirts", "t_shirt"),
         ("the north depot", "north_depot"),
         ("vitamin A", "vitamin_a"),
-        ("CATS", "cats"),
+        ("CATS", "cat"),
         ("/c/en/dogs", "dogs"),
     ],
 )
@@ -118,7 +121,7 @@ def test_a_rebuild_keeps_the_edits_past_its_filters_until_they_are_dropped(cli, 
     edit("add", "rex,Chases,cat,0.1", "rex,IsA,cat")
     edit("remove", "dog,IsA,animal", "rex,IsA,cat", "dog,Desires,bone")
     edit("add", "dog,Desires,bone,7")
-    cli("prune", "--yes")
+    assert len(cli("prune", "--yes")["deleted"]) == 2
     build = "build-conceptnet", "--dump", dump(*PETS[:3], "owl IsA animal"), "--min-weight", 1, "--until", "graph"
     assert cli(*build)["edits"] == {"added": 2, "removed": 3}
     expected = {("rex", "Chases", "cat", 0.1), ("dog", "Desires", "bone", 7), ("cat", "IsA", "animal", 1)}
@@ -148,6 +151,20 @@ def test_no_edit_is_lost_to_another_edit_or_to_a_build_under_way(pets, edit, dum
     assert triples(pets) == {"owl IsA bird", *(f"{name} IsA dog" for name in ("rex", "fido", "spot", "lassie"))}
 
 
+def test_prune_keeps_the_label_vectors_that_an_edited_graph_will_reuse(cli, pets, edit):
+    def index_labels():
+        workspace = kbtools.Workspace(pets.root)
+        recipe = Recipe(kinds.LABEL_INDEX, inputs={"graph": workspace.require("conceptnet")})
+        return workspace.publish(recipe, lambda stage: {}).id
+
+    first = index_labels()
+    for name in ("rex", "fido"):
+        edit("add", f"{name},IsA,dog")
+    assert first in [each["artifact"] for each in cli("prune", "--yes")["kept_unless_named"]]
+    index_labels()
+    assert first in [each["artifact"] for each in cli("prune", "--yes")["deleted"]]
+
+
 def test_a_refused_edit_leaves_the_graph(cli, pets, write, tmp_path):
     before = all_edges(pets)
     assert "line 3" in cli.error("graph", "add", write("bad.csv", "start,relation,end\na,IsA,b\nc,IsA,d,e\n"))
@@ -158,13 +175,15 @@ def test_a_refused_edit_leaves_the_graph(cli, pets, write, tmp_path):
 
 def test_a_database_follows_only_its_own_workspace(workspace, dump, edit, db, write, tmp_path):
     kbtools.build_conceptnet(workspace, dump(*PETS), until="graph", db=db)
-    edit("add", "rex,IsA,dog")
-    assert edit("remove", "cat,IsA,animal", db=db)["edges"] == 5
+    edit("add", "rex,IsA,dog", "a\\N,IsA,\\.")
+    assert edit("remove", "cat,IsA,animal", db=db)["edges"] == 6
     assert all_edges(None, db) == all_edges(workspace)
     other = tmp_path / "other"
     kbtools.build_conceptnet(other, dump(*PETS), until="graph")
     with pytest.raises(kbtools.KbtoolsError, match="someone else's edits"):
         kbtools.graph_add(other, write("other.csv", "owl,IsA,bird"), db=db)
+    with pytest.raises(kbtools.KbtoolsError, match="workspace that built it"):
+        kbtools.graph_add(tmp_path / "empty", tmp_path / "other.csv", db=db)
     assert "rex IsA dog" in triples(None, db)
     assert "owl IsA bird" not in triples(other)
 
@@ -194,14 +213,13 @@ def test_new_concepts_are_found_at_once_and_old_ones_keep_their_vectors(cli, tra
 
 
 def test_search_stays_exact_through_edits_and_pruning(cli, trained, edit):
-    space = kbtools.ConceptSpace.open(trained)
+    space = kbtools.ConceptSpace.open(trained.root)
     nearest = [term for term, _ in space.similar("giraffe", 4)]
     rows = {",".join(edge[:3]) for term in nearest for edge in space.graph.edges(term, limit=0).edges}
-    del space
     edit("add", "okapi,SimilarTo,giraffe", "quagga,SimilarTo,okapi", "zorb,MadeOf,plasticine")
     edit("remove", *rows, "zorb,MadeOf,plasticine")
     edit("add", "bongo,IsA,okapi")
-    cli("prune", "--yes")
+    assert sum(each["artifact"].startswith("embeddings/") for each in cli("prune", "--yes")["deleted"]) == 1
     assert cli("status", "--verify")["problems"] == []
     space = kbtools.ConceptSpace.open(trained)
     terms = space.graph.terms()

@@ -2,6 +2,7 @@
 
 import shutil
 
+import huggingface_hub
 import numpy as np
 import pytest
 from gensim.models import KeyedVectors
@@ -12,7 +13,6 @@ from kbtools.embeddings import relatedness, smoothing, text_vectors
 from kbtools.embeddings.sentence_encoder import SentenceEncoder
 from kbtools.embeddings.smoothing import Smoother
 from kbtools.embeddings.word_links import link_phrases
-from kbtools.errors import BadInput
 from kbtools.runtime.pretrained import pin
 
 
@@ -128,27 +128,22 @@ def test_without_text_vectors_it_says_so(cli, trained):
     assert cli("graph", "relatedness", "giraffe", "qwzx")["relatedness"] == 0
 
 
-def test_with_no_network_a_build_keeps_the_index_that_it_has(cli, joined, trained_index, monkeypatch):
-    def offline(name):
-        if "@" not in name:
-            raise BadInput("No network.")
-        return name
+def test_with_no_network_a_build_keeps_the_index_that_it_has(cli, joined, demo_result, monkeypatch, tmp_path):
+    def offline(url):
+        raise ConnectionError("No network.")
 
     monkeypatch.delenv("KBTOOLS_TEXT_ENCODER")
-    monkeypatch.setattr(text_vectors, "pin", offline)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *arguments: None)
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", offline)
     with_text = joined.require("conceptnet").id
     assert cli("build-conceptnet")["artifact"] == with_text
-    cli("restore", trained_index)
+    without_text = kbtools.Workspace(demo_result["workspace"]).require("conceptnet").id
+    cli("restore", without_text)
     result = cli.invoke("build-conceptnet")
-    assert "could not be fetched" in result.stderr
+    assert "could not be fetched (No network.)" in result.stderr
     assert "graph's vectors alone" in result.stderr
-    assert (result.exit_code, joined.require("conceptnet").id) == (0, trained_index)
-    assert "No network" in cli.error("build-conceptnet", "--encoder", "some/model")
-
-
-@pytest.fixture
-def trained_index(demo_result):
-    return kbtools.Workspace(demo_result["workspace"]).require("conceptnet").id
+    assert (result.exit_code, joined.require("conceptnet").id) == (0, without_text)
+    assert "no such folder" in cli.error("build-conceptnet", "--encoder", tmp_path / "absent")
 
 
 def test_encoding_resumes_and_no_term_is_encoded_twice(workspace, dump, tiny_encoder, encoded, monkeypatch):
