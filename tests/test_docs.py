@@ -32,7 +32,7 @@ ONLY_PARSED = re.compile(
 
 
 @pytest.mark.parametrize(
-    "page", ["../README", "conceptnet", "web-api", "wikipedia", "data", "models", "nscl", "retrieval"]
+    "page", ["../README", "conceptnet", "embeddings", "web-api", "wikipedia", "data", "models", "nscl", "retrieval"]
 )
 def test_the_command_lines_run(page, cli, trained, write, photo, tiny_resnet, tmp_path, monkeypatch):
     blocks = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / f"docs/{page}.md").read_text("utf-8"), re.DOTALL))
