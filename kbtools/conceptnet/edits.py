@@ -120,7 +120,7 @@ def read_matched_facts(graph: Graph, path: Path, order: Sequence[str] | None, dr
     existing = graph.find(set(chain.from_iterable(candidates.values())))
     terms = {text: next((term for term in each if term in existing), each[-1]) for text, each in candidates.items()}
     matched = []
-    respelled = {}
+    respelled: dict[str, str] = {}
     for fact in facts:
         # In "buses, FormOf, bus", the plural is meant as a concept of its own.
         spell = literal if terms[fact.start] == terms[fact.end] else terms.__getitem__

@@ -17,3 +17,8 @@ def postgres():
         connection.exec_driver_sql(f"CREATE DATABASE {name}")
         yield admin.url.set(database=name).render_as_string(hide_password=False)
         connection.exec_driver_sql(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def db(request, tmp_path):
+    return request.getfixturevalue("postgres") if request.param == "postgres" else f"sqlite:///{tmp_path}/team.sqlite"

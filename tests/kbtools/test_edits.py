@@ -1,12 +1,10 @@
 """`graph add` and `graph remove`."""
 
-import os
 import secrets
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import sqlalchemy as sql
 
 import kbtools
 from kbtools import pipeline
@@ -36,21 +34,6 @@ def edit(workspace, write):
         return getattr(kbtools, f"graph_{action}")(workspace.root, path, **options)
 
     return edit
-
-
-@pytest.fixture(params=["sqlite", "postgres"])
-def db(request, tmp_path):
-    if request.param == "sqlite":
-        yield f"sqlite:///{tmp_path}/team.sqlite"
-        return
-    if not (address := os.environ.get("KBTOOLS_TEST_POSTGRES")):
-        pytest.skip("set KBTOOLS_TEST_POSTGRES to the URL of a server on which tests may create databases")
-    admin = sql.create_engine(address, isolation_level="AUTOCOMMIT")
-    name = f"test_{secrets.token_hex(4)}"
-    with admin.connect() as connection:
-        connection.exec_driver_sql(f"CREATE DATABASE {name}")
-        yield admin.url.set(database=name).render_as_string(hide_password=False)
-        connection.exec_driver_sql(f"DROP DATABASE {name} WITH (FORCE)")
 
 
 def all_edges(workspace, db=None):

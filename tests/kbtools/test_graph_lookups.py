@@ -33,11 +33,6 @@ KITCHEN = [
 ]
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
-def db(request, tmp_path):
-    return request.getfixturevalue("postgres") if request.param == "postgres" else f"sqlite:///{tmp_path}/team.sqlite"
-
-
 @pytest.fixture(params=["workspace", "postgres"])
 def graph(request, workspace, dump):
     db = request.getfixturevalue("postgres") if request.param == "postgres" else None
