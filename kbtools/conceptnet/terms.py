@@ -89,7 +89,11 @@ def fact_spellings(text: str, language: str, keep_senses: bool = False) -> list[
     # "vitamin A" is not "vitamin".
     if is_uri(text) or term.rpartition("_")[2] in _ARTICLES:
         return [term]
-    terms = [term, *spellings(term, language, keep_senses), *phrase_base_spellings(term, language)]
+    terms = [term, *spellings(term, language, keep_senses)]
+    if language == "en":  # only the last word, a noun, may change: "seed tray" is not "see tray"
+        words, separators = _without_articles(*_split_words(term))
+        forms = [tuple(singulars(word)) if at == len(words) else () for at, word in enumerate(words, 1)]
+        terms += _substitute_forms(words, separators, forms)
     # Linking starts no phrase at an article, so it would never find "the_north_depot".
     return [*terms, rest if rest and language == "en" and first_word in _ARTICLES else term]
 

@@ -86,6 +86,12 @@ def test_a_cell_names_the_concept_that_it_means(pets, edit, text, term):
     assert [edge.end for edge in kbtools.Graph.open(pets).edges("zebra").edges] == [term]
 
 
+def test_only_the_last_word_of_a_cell_is_inflected(pets, edit):
+    edit("add", "zebra,CapableOf,see outside")
+    edit("add", "strawberry,HasA,seed outside")
+    assert [edge.end for edge in kbtools.Graph.open(pets).edges("strawberry").edges] == ["seed_outside"]
+
+
 def test_a_plural_can_be_tied_to_its_own_singular(pets, edit):
     edit("add", "dogs,FormOf,dog")
     assert "dogs FormOf dog" in triples(pets)
