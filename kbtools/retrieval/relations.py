@@ -80,7 +80,8 @@ _CUE_PATTERNS = {names: re.compile(rf"\b(?:{cue})\b", re.IGNORECASE) for names, 
 _PREPOSITIONS = ("at_", "for_", "in_", "inside_", "near_", "on_", "under_")
 _NAME_PART = re.compile(r"[A-Z]+(?![a-z])|[^\W_][^\W_A-Z]*")
 _PARTICIPLE = re.compile(
-    r"(?:\w+[^e]ed|made|known|built|kept|sold|found|held|born|part) (?:at|by|for|from|in|of|on|to|with)"
+    r"(?:\w+[^e]ed|made|known|built|kept|sold|found|held|born|fed|led|sent|bought|part) "
+    r"(?:at|by|for|from|in|of|on|to|with)"
 )
 
 
