@@ -28,6 +28,7 @@ from kbtools.commands.options import (
     preset_default,
 )
 from kbtools.conceptnet.config import GraphConfig
+from kbtools.console.terminal import without
 from kbtools.embeddings.config import BENCHMARK_PRESETS, KGE_PRESETS, KgeConfig
 from kbtools.runtime.config import choose, comma_separated
 from kbtools.vision.extraction.config import DEFAULT_MODELS, ExtractionConfig
@@ -45,6 +46,9 @@ SCORE = "Score and compare"
 MANAGE = "Manage the workspace"
 
 BENCHMARK = BENCHMARK_PRESETS["small"]
+VlmKnowledge = Annotated[
+    str | None, Option(help="vlm: none, facts, sentences or facts,sentences.", show_default="what there is")
+]
 Scorer = Annotated[str, Option(help="complex, distmult, transe or rotate.")]
 Relations = Annotated[list[str] | None, Option(help="Only these relations, such as IsA,UsedFor.", show_default="all")]
 Runs = Annotated[list[str] | None, Argument(help="Runs and files of predictions.", show_default="all runs")]
@@ -89,7 +93,7 @@ class Demo(DeviceOptions):
 
 
 @register(app, "ask", START)
-class Ask(DeviceOptions):
+class Ask(PrecisionOptions):
     """Answer a question about a photo, with the evidence."""
 
     EXAMPLE = 'ask photo.jpg "What does this animal eat?"'
@@ -104,15 +108,30 @@ class Ask(DeviceOptions):
         Path | None, Option(help="nscl: a PNG to draw the steps in.", show_default="a temporary file")
     ] = None
     replace: Overwrite = False
+    knowledge: VlmKnowledge = None
 
     def execute(self) -> Result:
         from vqa_models.ask import ask
 
         return ask(**self.arguments())
 
+    def for_people(self, result: Result) -> Result:
+        evidence = result["evidence"]
+        if evidence["features"]["source"] != "pixels" or any(map(evidence.get, ("objects", "words", "steps"))):
+            return result
+        # A model that reads pixels has no objects or attention, and spells each answer in one way.
+        shown = {key: evidence[key] for key in ("model_alone", "labels") if key in evidence}
+        if "facts" in evidence["used"]:
+            shown["facts"] = [{key: fact[key] for key in ("score", "text", "source")} for fact in evidence["facts"]]
+        if "sentences" in evidence["used"]:
+            shown["sentences"] = evidence["sentences"]
+        if note := evidence["features"].get("note"):
+            shown["note"] = note
+        return {"answers": without(result["answers"], "label"), **shown}
+
 
 @register(app, "serve", START)
-class Serve(DeviceOptions):
+class Serve(PrecisionOptions):
     """Serve ConceptNet's web API, and a local page to ask about photos and browse the knowledge."""
 
     EXAMPLE = "serve --port 8000"
@@ -615,7 +634,16 @@ class VqaTrain(ModelInputOptions):
     EXAMPLE = "vqa-train --model ban --knowledge kge,articlenet"
 
     model: Annotated[str, Option(help=f"One of: {', '.join(CATALOG)}.")] = "ban"
-    knowledge: Annotated[str, Option(help="none, kge, articlenet or kge,articlenet.")] = "none"
+    knowledge: Annotated[
+        str | None,
+        Option(
+            help="none, or any of kge,articlenet and, for vlm, facts,sentences.",
+            show_default="none; vlm: the facts and sentences that there are",
+        ),
+    ] = None
+    reader: Annotated[
+        str | None, Option(help="vlm: also weigh this run's answers.", metavar="RUN", show_default="none")
+    ] = None
     control: Annotated[str, Option(help="shuffled trains the same model with its knowledge scrambled.")] = "none"
     init_from: Annotated[str | None, Option(help="Fine-tune this run.", metavar="RUN", show_default="none")] = None
     skip_seen: SkipSeen = False
@@ -719,7 +747,7 @@ class Score(ScoringOptions):
 
 
 @register(app, "evaluate", SCORE)
-class Evaluate(DeviceOptions):
+class Evaluate(PrecisionOptions):
     """Answer a split's questions with a run, and score them."""
 
     EXAMPLE = "evaluate ban-kge --split held-out"
@@ -732,6 +760,8 @@ class Evaluate(DeviceOptions):
     ] = None
     split: Split = "test"
     skip_seen: SkipSeen = False
+    knowledge: VlmKnowledge = None
+    control: Annotated[str, Option(help="vlm: shuffled gives each question another one's knowledge.")] = "none"
 
     def execute(self) -> Result:
         from vqa_models.scoring import evaluate
@@ -739,8 +769,29 @@ class Evaluate(DeviceOptions):
         return evaluate(**self.arguments())
 
 
+@register(app, "rerank", SCORE)
+class Rerank(DeviceOptions):
+    """Check another model's candidate answers against the knowledge, and put them in a new order."""
+
+    EXAMPLE = "rerank candidates.jsonl --output answers.jsonl"
+
+    candidates: Annotated[Path, Argument(help="JSON lines with question_id and candidates: answer, score.")]
+    output: Annotated[Path, Option(help="The JSON lines file to write.", metavar="FILE")]
+    dataset: DatasetName = None
+    split: Split = "test"
+    knowledge: Annotated[str | None, Option(help="facts, sentences or both.", show_default="what there is")] = None
+    labels_from: Annotated[str, Option(help="The images' labels: auto, features, photos or none.")] = "auto"
+    skip_seen: SkipSeen = False
+    replace: Overwrite = False
+
+    def execute(self) -> Result:
+        from vqa_models.vlm.rerank import rerank
+
+        return rerank(**self.arguments())
+
+
 @register(app, "compare", SCORE)
-class Compare(ScoringOptions, DeviceOptions, ComparisonOutput):
+class Compare(ScoringOptions, PrecisionOptions, ComparisonOutput):
     """Compare runs and files of predictions with the first one, with paired 95% intervals."""
 
     EXAMPLE = "compare ban-none ban-kge llava.jsonl"
@@ -759,7 +810,7 @@ class Compare(ScoringOptions, DeviceOptions, ComparisonOutput):
 
 
 @register(app, "report", SCORE)
-class Report(ScoringOptions, DeviceOptions):
+class Report(ScoringOptions, PrecisionOptions):
     """Write one self-contained HTML page that compares runs and files of predictions."""
 
     EXAMPLE = "report ban-none ban-kge --output report.html"

@@ -97,11 +97,15 @@ def fit_softmax(rows: Iterable[tuple[Features, np.ndarray, float]], l2: float = 
     }
 
 
-def fit_calibration(pairs: Sequence[tuple[float, bool]]) -> dict[str, float]:
-    """Fit the sigmoid from a passage's logit to the chance that it holds an answer (Platt scaling)."""
+def fit_calibration(pairs: Sequence[tuple[float, float]]) -> dict[str, float]:
+    """Fit the sigmoid from logits to outcomes between 0 and 1 (Platt scaling)."""
     logits, hits = np.array(pairs).T
-    signs = 1 - 2 * hits
-    scale, bias = minimize(lambda w: np.logaddexp(0, signs * (w[0] * logits + w[1])).mean(), [0.0, 0.0]).x
+
+    def loss(weights: np.ndarray) -> float:
+        scaled = weights[0] * logits + weights[1]
+        return np.mean(np.logaddexp(0, scaled) - hits * scaled)
+
+    scale, bias = minimize(loss, [0.0, 0.0]).x
     return {"scale": round(scale, 3), "bias": round(bias, 3)}
 
 

@@ -1,29 +1,27 @@
-"""The vision-language engine beside plain fp32 transformers with one tile and 8 beams, on the same questions.
+"""A whole question to `vlm`, retrieval included, beside plain fp32 transformers with one tile and 8 beams.
 
 Usage: vlm.py WORKSPACE DATASET [QUESTIONS]. It asks training questions, each about a new photo.
 """
 
 import random
+import resource
 import statistics
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import psutil
 import torch
 from measure import print_table
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from kbtools.datasets.dataset import Dataset
-from kbtools.evaluation.accuracy import percentage, stem_answer, stemmed_score
 from kbtools.runtime.pretrained import from_pretrained
 from kbtools.training.runtime import Runtime
+from vqa_models.answerer import RunAnswerer
+from vqa_models.vlm.config import pinned_model
 from vqa_models.vlm.decoding import MAX_ANSWER_TOKENS
-from vqa_models.vlm.model import VisionLanguageModel
-from vqa_models.vlm.predictor import pinned_model
 from vqa_models.vlm.query import LazyPhoto, Query
 
 
@@ -54,36 +52,21 @@ def main(workspace: Path, dataset_name: str, count: int = 10) -> None:
     dataset = Dataset.open(workspace, dataset_name)
     by_image = {example.image: example for example in dataset.examples("train")}
     warm_up, *examples = random.Random(0).sample(list(by_image.values()), count + 1)
-    first_query, *queries = (
-        Query(LazyPhoto.open(dataset.photos[example.image].path), example.question) for example in [warm_up, *examples]
-    )
-    name = pinned_model()
-    engine = VisionLanguageModel(name, Runtime("cpu"))
-    engine.propose(first_query)
-    gigabytes = psutil.Process().memory_info().rss / 1e9
-    plain = Plain(name)
-    plain.answer(first_query)
+    paths = {example: dataset.photos[example.image].path for example in [warm_up, *examples]}
+    answerer = RunAnswerer.open(workspace, "vlm", Runtime("cpu"))
+    answerer.ask(paths[warm_up], warm_up.question)
+    print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.2f} GB")
+    plain = Plain(pinned_model())
+    plain.answer(Query(LazyPhoto.open(paths[warm_up]), warm_up.question))
 
-    seconds: dict[str, list[float]] = {step: [] for step in ("Plain", "New photo", "Scoring its answers", "Same photo")}
-    plain_answers = []
-    answers = []
-    for query in queries:  # by turns, so that a change in the machine's load affects both alike
-        plain_answers.append(timed(partial(plain.answer, query), seconds["Plain"]))
-        proposals = timed(partial(engine.propose, query), seconds["New photo"])
-        answers.append([proposal.answer for proposal in proposals])
-        timed(partial(engine.score, query, answers[-1]), seconds["Scoring its answers"])
-        timed(partial(engine.propose, replace(query, question=warm_up.question)), seconds["Same photo"])
-
+    seconds: dict[str, list[float]] = {step: [] for step in ("Plain", "New photo", "Same photo")}
+    for example in examples:  # by turns, so that a change in the machine's load affects both alike
+        timed(partial(plain.answer, Query(LazyPhoto.open(paths[example]), example.question)), seconds["Plain"])
+        timed(partial(answerer.ask, paths[example], example.question), seconds["New photo"])
+        timed(partial(answerer.ask, paths[example], warm_up.question), seconds["Same photo"])
     means = {step: statistics.mean(values) for step, values in seconds.items()}
     print_table(
         ["CPU seconds", "Mean", "Times as fast as plain"], [(k, v, means["Plain"] / v) for k, v in means.items()]
-    )
-    best_answers = [ranked[0] for ranked in answers]
-    same = sum(stem_answer(a) == stem_answer(b) for a, b in zip(best_answers, plain_answers, strict=True))
-    accuracies = [percentage(map(stemmed_score, texts, examples)) for texts in (plain_answers, best_answers)]
-    print_table(
-        ["Questions", "Same answer", "Plain's accuracy", "Accuracy", "Answers a question", "Resident GB"],
-        [(count, same, *accuracies, sum(map(len, answers)) / count, gigabytes)],
     )
 
 

@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from vqa_models.pipeline import vqa_train as vqa_train
     from vqa_models.report.page import report as report
     from vqa_models.scoring import evaluate as evaluate
+    from vqa_models.vlm.rerank import rerank as rerank
     from vqa_models.web.server import serve as serve
 
     export_graph = _export  # `kbtools.export` is the module
@@ -90,6 +91,7 @@ _HOMES = {
     "demo": "vqa_models.demo:demo",
     "grid": "vqa_models.pipeline:grid",
     "vqa_train": "vqa_models.pipeline:vqa_train",
+    "rerank": "vqa_models.vlm.rerank:rerank",
     "report": "vqa_models.report.page:report",
     "evaluate": "vqa_models.scoring:evaluate",
     "serve": "vqa_models.web.server:serve",

@@ -20,7 +20,9 @@ from PIL import Image
 from tiny_vlm import save_tiny_vlm
 from typer.testing import CliRunner
 
+from kbtools.datasets.pipeline import import_dataset
 from kbtools.files import download
+from kbtools.retrieval import labeller
 from kbtools.text.words import words
 from kbtools.workspace.workspace import Workspace
 from vqa_models.demo import SAMPLE, demo
@@ -233,3 +235,39 @@ def tiny_vlm(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KBTOOLS_VLM", folder)
         yield folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def tiny_labeller(tmp_path_factory, tiny_encoder):
+    """A small random SigLIP, in place of the default labeller."""
+    folder = tmp_path_factory.mktemp("siglip")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny_encoder)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.SiglipConfig(
+        text_config={**sizes, "vocab_size": len(tokenizer), "max_position_embeddings": 32},
+        vision_config={**sizes, "image_size": 16, "patch_size": 8},
+    )
+    torch.manual_seed(0)
+    transformers.SiglipModel(config).save_pretrained(folder)
+    images = transformers.SiglipImageProcessor(size={"height": 16, "width": 16})
+    transformers.SiglipProcessor(images, tokenizer).save_pretrained(folder)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KBTOOLS_LABELLER", str(folder))
+        patch.setattr(labeller, "NAME_COUNT", 250)
+        yield
+
+
+@pytest.fixture
+def import_table(workspace, write, photo):
+    """Import rows of (photo's seed, question, answer, split) as a dataset with photos, and return their folder."""
+
+    def import_table(name, rows, **options):
+        lines = ["id,image,question,answers,split"]
+        for number, (seed, *cells) in enumerate(rows):
+            if seed >= 0:  # the others have no photo
+                folder = write(f"{name}/{name}-{seed}.jpg", photo(seed)).parent
+            lines.append(",".join([str(number), f"{name}-{seed}.jpg", *cells]))
+        import_dataset(workspace, "table", write(f"{name}.csv", "\n".join(lines)), name=name, images=folder, **options)
+        return folder
+
+    return import_table

@@ -16,7 +16,7 @@ PACKAGES = ["indexes", "kbtools", "articlenet", "vqa_models"]
 # Each may import only from itself and those before it.
 KBTOOLS_ORDER = """errors console runtime text files workspace training layers datasets evaluation vision conceptnet
     embeddings wikipedia web retrieval export editing pipeline prerequisites commands"""
-VQA_MODELS_ORDER = """sample reply predictor runs kind classification reader nscl vlm catalog settings answerer
+VQA_MODELS_ORDER = """sample reply predictor runs kind classification reader nscl catalog vlm settings answerer
     ask scoring scored_predictions comparison pipeline report web demo"""
 ORDER = [
     "indexes",

@@ -21,7 +21,7 @@ from vqa_models.predictor import ImageInput, Predictor
 from vqa_models.reply import Evidence, Reply
 from vqa_models.runs.naming import find_run
 from vqa_models.runs.vocabularies import read_vocabularies
-from vqa_models.vlm.predictor import VlmPredictor
+from vqa_models.vlm.variant import KnowledgeChoice, choose_variant
 
 MAX_CACHED_PHOTOS = 64
 
@@ -35,23 +35,40 @@ class RunAnswerer:
         answers: The answers that it can give, or None if it has no fixed list.
     """
 
-    def __init__(self, run: Artifact | None, runtime: Runtime | None = None, graph: Artifact | None = None) -> None:
-        """Load a run, or `vlm` if it is None. `graph` supplies related facts if a run has no graph of its own."""
-        runtime = runtime or Runtime()
-        self.run = run
-        self.predictor: Predictor[Any] = load_run(run, runtime, graph) if run else VlmPredictor(runtime)
-        self.answers = read_vocabularies(run.path).answers if run and kind_of(run).needs.answer_list else None
+    def __init__(
+        self, run: Artifact | Predictor[Any], runtime: Runtime | None = None, graph: Artifact | None = None
+    ) -> None:
+        """Load a run, or take a loaded model. `graph` supplies related facts if a run has no graph of its own."""
+        self.run = run if isinstance(run, Artifact) else None
+        self.predictor = load_run(run, runtime or Runtime(), graph) if isinstance(run, Artifact) else run
+        has_answer_list = self.run and kind_of(self.run).needs.answer_list
+        self.answers = read_vocabularies(self.run.path).answers if self.run and has_answer_list else None
         self._photo_cache: dict[str, ImageInput[Any]] = {}
         self._lock = threading.Lock()
 
     @classmethod
     def open(
-        cls, workspace: WorkspaceLike = None, run: str | None = None, runtime: Runtime | None = None
+        cls,
+        workspace: WorkspaceLike = None,
+        run: str | None = None,
+        runtime: Runtime | None = None,
+        knowledge: KnowledgeChoice = None,
     ) -> "RunAnswerer":
-        """Load a run by its name, by default the only trained one, or `vlm` if there is none."""
+        """Load a run by its name, by default the only trained one, or `vlm` if there is none.
+
+        `knowledge` is for `vlm`: "none", "facts", "sentences" or both. By default it uses whichever the workspace has.
+        """
         workspace = as_workspace(workspace)
-        _, artifact = find_run(workspace, run)
-        return cls(artifact, runtime, workspace.lookup("conceptnet"))
+        name, artifact = find_run(workspace, run)
+        variant = choose_variant(name, artifact, knowledge)
+        if artifact:
+            return cls(artifact, runtime, workspace.lookup("conceptnet"))
+
+        from vqa_models.vlm.untrained import untrained_predictor
+
+        predictor = untrained_predictor(workspace, variant.sources, runtime or Runtime())
+        predictor.is_control = variant.shuffled
+        return cls(predictor)
 
     def ask(self, image: str | Path | bytes, question: str, top: int = 5) -> Reply:
         """Answer one question, with evidence.

@@ -11,6 +11,7 @@ from kbtools.workspace.outputs import output_file
 from kbtools.workspace.workspace import WorkspaceLike, as_workspace
 from vqa_models.reply import Evidence
 from vqa_models.runs.naming import find_run
+from vqa_models.vlm.variant import KnowledgeChoice
 
 
 class Answer(TypedDict):
@@ -41,6 +42,7 @@ def ask(
     runtime: Runtime | None = None,
     drawing: str | Path | None = None,
     replace: bool = False,
+    knowledge: KnowledgeChoice = None,
 ) -> AskResult:
     """Answer a question about an image. This loads the run each time, so for many questions keep a `RunAnswerer`.
 
@@ -53,6 +55,7 @@ def ask(
         runtime: The device to answer on.
         drawing: The PNG file in which a model that works in steps draws them. By default a temporary one.
         replace: Overwrite `drawing` even if `ask` did not write it.
+        knowledge: For "vlm": "none", "facts", "sentences" or both. By default whichever the workspace has.
 
     Returns:
         The ranked `answers` and their `evidence`.
@@ -64,7 +67,7 @@ def ask(
 
     from vqa_models.answerer import RunAnswerer
 
-    answerer = RunAnswerer.open(workspace, name, runtime)
+    answerer = RunAnswerer.open(workspace, name, runtime, knowledge)
     reply = answerer.ask(image, question, top)
     answers = [Answer(answer=ranked.answer, label=ranked.label, score=ranked.score) for ranked in reply.answers]
     result = AskResult(run=name, image=str(image), question=question, answers=answers, evidence=reply.evidence)

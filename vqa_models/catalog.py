@@ -14,10 +14,14 @@ from kbtools.runtime.config import choose, comma_separated
 if TYPE_CHECKING:
     from kbtools.training.runtime import Runtime
     from kbtools.workspace.artifact import Artifact
+    from kbtools.workspace.workspace import Workspace
     from vqa_models.kind import ModelKind
     from vqa_models.predictor import Predictor
 
-KNOWLEDGE = ("kge", "articlenet")
+# The role of the artifact that each source of retrieved passages comes from.
+PASSAGE_ROLES = {"facts": "conceptnet", "sentences": "wikipedia"}
+TRAINED_KNOWLEDGE = ("kge", "articlenet")
+KNOWLEDGE = (*PASSAGE_ROLES, *TRAINED_KNOWLEDGE)
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class Entry:
 class ClassifierEntry(Entry):
     """A classifier. Its `location` is a `Classifier` network, which `ClassifierKind` trains and loads."""
 
-    knowledge: tuple[str, ...] = KNOWLEDGE
+    knowledge: tuple[str, ...] = TRAINED_KNOWLEDGE
 
     def kind(self, name: str) -> ModelKind[Any]:
         """Return a `ClassifierKind` for this network."""
@@ -67,8 +71,9 @@ CATALOG: dict[str, Entry] = {
     "mcan": ClassifierEntry("vqa_models.classification.architectures.mcan:Mcan"),
     "mcan-kc": ClassifierEntry("vqa_models.classification.architectures.mcan:McanKc"),
     "ccan": ClassifierEntry("vqa_models.classification.architectures.ccan:Ccan"),
-    "reader": Entry("vqa_models.reader.reader_kind:ReaderKind", knowledge=("kge", "articlenet")),
+    "reader": Entry("vqa_models.reader.reader_kind:ReaderKind", knowledge=TRAINED_KNOWLEDGE),
     "nscl": Entry("vqa_models.nscl.nscl_kind:NsclKind"),
+    "vlm": Entry("vqa_models.vlm.vlm_kind:VlmKind", knowledge=KNOWLEDGE),
 }
 
 
@@ -92,16 +97,23 @@ def load_run(run: Artifact, runtime: Runtime, graph: Artifact | None = None) -> 
     return kind.load(run, runtime, graph)
 
 
+def default_knowledge(workspace: Workspace, model: str) -> tuple[str, ...]:
+    """Return the sources of passages that a model can use and a workspace has. Nothing needs training for these."""
+    usable = CATALOG[model].knowledge
+    return tuple(source for source, role in PASSAGE_ROLES.items() if source in usable and workspace.lookup(role))
+
+
 def parse_knowledge(model: str | None, knowledge: str | Iterable[str]) -> tuple[str, ...]:
     """Return the sources in "kge,articlenet", in a list or in "none", ordered as in `KNOWLEDGE`.
 
     Raises:
         BadInput: If a source is unknown or, where a `model` is given, is not one that it can use.
     """
-    sources = {choose(argument("knowledge"), source, ("none", *KNOWLEDGE)) for source in comma_separated(knowledge)}
+    accepted = ("none", *(CATALOG[model].knowledge if model else KNOWLEDGE))
+    names = comma_separated(knowledge)
+    if refused := [name for name in names if name.lower() in KNOWLEDGE and name.lower() not in accepted]:
+        raise BadInput(f"{model} cannot use {', '.join(sorted(refused))}. Choose from: {', '.join(accepted)}.")
+    sources = {choose(argument("knowledge"), name, accepted) for name in names}
     if "none" in sources and len(sources) > 1:
         raise BadInput(f"{argument('knowledge', 'none')} cannot be combined with a source. Give one or the other.")
-    accepted = ("none", *(CATALOG[model].knowledge if model else KNOWLEDGE))
-    if refused := sources.difference(accepted):
-        raise BadInput(f"{model} cannot use {', '.join(sorted(refused))}. Choose from: {', '.join(accepted)}.")
     return tuple(source for source in KNOWLEDGE if source in sources)

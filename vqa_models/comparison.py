@@ -97,6 +97,7 @@ def compare(
     Args:
         workspace: Where the runs and the dataset are.
         runs: Names of runs and paths of prediction files. By default all runs, or all those of `dataset`.
+            "vlm:none", "vlm:facts", "vlm:sentences" and "vlm:shuffled" are "vlm" with other knowledge.
         split: One of the dataset's splits, or "held-out".
         output: Also write the table there, as .csv, .md or .tex.
         dataset: The dataset's name. By default the runs' own, or the workspace's only one.

@@ -133,6 +133,14 @@ class ModelKind(ABC, Generic[Config]):
     def load(self, run: Artifact, runtime: Runtime, graph: Artifact | None = None) -> Predictor[Any]:
         """Load a stored run for answering. `graph` is the workspace's own, for looking up related facts."""
 
+    def learns_from_held_out(self, spec: RunSpec[Config]) -> bool:
+        """Return whether `train` fits weights to the held-out questions, which then cannot be scored."""
+        return False
+
+    def fitted_images(self, spec: RunSpec[Config]) -> frozenset[str]:
+        """Return the identities of the images that any weights which ship with the model were fitted to."""
+        return frozenset()
+
     def read_spec(self, run: Artifact) -> RunSpec[Config]:
         """Read the config and the inputs that a stored run was made with."""
         config = msgspec.convert(run.settings["config"], type(self.presets["small"]), strict=False)

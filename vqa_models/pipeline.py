@@ -19,7 +19,7 @@ from kbtools.workspace import kinds
 from kbtools.workspace.artifact import Recipe
 from kbtools.workspace.refs import validate_name
 from kbtools.workspace.workspace import Stage, WorkspaceLike, as_workspace
-from vqa_models.catalog import CATALOG, kind_named, parse_knowledge
+from vqa_models.catalog import CATALOG, default_knowledge, kind_named, parse_knowledge
 from vqa_models.comparison import GridComparison, compare
 from vqa_models.kind import Metrics, ModelKind, RunRequest, TrainingJob
 from vqa_models.runs.config import RunConfig
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 def vqa_train(
     workspace: WorkspaceLike = None,
     model: str = "ban",
-    knowledge: str | Iterable[str] = "none",
+    knowledge: str | Iterable[str] | None = None,
     dataset: str | None = None,
     *,
     name: str | None = None,
@@ -55,7 +55,8 @@ def vqa_train(
     Args:
         workspace: Where the inputs are, and where the run is stored.
         model: A name in `vqa_models.catalog.CATALOG`.
-        knowledge: "none", or knowledge sources, as a list or as in "kge,articlenet".
+        knowledge: "none", or knowledge sources, as a list or as in "kge,articlenet". By default none or, for
+            "vlm", whichever of "facts" and "sentences" the workspace has.
         dataset: The dataset's name. By default the workspace's only one.
         name: What to call the run. By default the model and its knowledge, as in "ban-kge".
         replace: Take the name even from a run that has other settings.
@@ -73,7 +74,7 @@ def vqa_train(
     runtime = runtime or Runtime()
     model = choose("model", model, CATALOG)
     preset = choose("preset", preset, PRESETS)
-    sources = parse_knowledge(model, knowledge)
+    sources = default_knowledge(workspace, model) if knowledge is None else parse_knowledge(model, knowledge)
     name = name and validate_name(name)
 
     kind = kind_named(model)
@@ -116,7 +117,8 @@ class RunBuilder(Generic[Config]):
         if self.subset:
             self.validation = without_images(self.subset.held_out, self.subset.identify, self.trained_on)
             # A refitted input adds only the held-out images, which the run's own refit has too.
-            self.trained_on |= self.subset.identities(request.config.refit)
+            self.trained_on |= self.subset.identities(request.config.refit or kind.learns_from_held_out(self.spec))
+        self.trained_on |= kind.fitted_images(self.spec)
 
     def recipe(self) -> Recipe:
         """Return everything that decides the run's weights. A stored run with the same recipe is reused."""

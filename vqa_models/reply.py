@@ -56,6 +56,13 @@ class StepEvidence(TypedDict):
     answer: str | None
 
 
+class ModelAnswer(TypedDict):
+    """An answer with its score."""
+
+    answer: str
+    score: float
+
+
 class Evidence(TypedDict, total=False):
     """What bears on an answer. It is empty unless asked for, and then has at least the keys of `empty_evidence`.
 
@@ -63,7 +70,9 @@ class Evidence(TypedDict, total=False):
         features: How the image was read. `RunAnswerer.ask` adds this.
         used: The keys of the evidence that the model read.
         related: The keys of the evidence that was only looked up after it had answered.
-        facts: Edges of the graph, each as `Edge.summary` gives it.
+        facts: Edges of the graph, each as `Edge.summary` gives it or, for `vlm`, as retrieval does.
+        model_alone: For `vlm` with knowledge, what the model would have answered without it.
+        labels: For `vlm` with knowledge, the first of the photo's labels that it was retrieved for.
         program: For a model that works in `steps`, the whole program.
     """
 
@@ -75,6 +84,8 @@ class Evidence(TypedDict, total=False):
     words: list[WordEvidence]
     facts: list[Mapping[str, Any]]
     sentences: list[SentenceEvidence]
+    model_alone: ModelAnswer
+    labels: list[str]
     program: str
     steps: list[StepEvidence]
 

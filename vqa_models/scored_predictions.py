@@ -15,8 +15,9 @@ from kbtools.evaluation.predictions import load_predictions
 from kbtools.training.runtime import Runtime
 from kbtools.workspace.artifact import Artifact
 from kbtools.workspace.workspace import Workspace
-from vqa_models.runs.naming import VLM_RUN, find_run, run_names
+from vqa_models.runs.naming import VLM_RUN, VLM_VARIANTS, find_run, run_names
 from vqa_models.scoring import score_run, score_vlm
+from vqa_models.vlm.variant import choose_variant, is_vlm
 
 # Each name that was given, with its run, or with None if it is `vlm` or the path of a prediction file.
 _RunsByName = dict[str, Artifact | None]
@@ -68,21 +69,22 @@ def score_on_split(
     metrics = dict.fromkeys(runs_by_name, metric_of(shared_dataset))
     # Files first, so that a bad one is refused before any model is loaded.
     for name, run in runs_by_name.items():
-        if run is None and name != VLM_RUN:
+        if is_file(name, run):
             file_predictions, metrics[name] = predictions_for(Path(name), shared_dataset, split, examples, column)
             answers[name] = file_predictions.answers
     metric = _shared_metric(metrics)
 
     unseen = examples
     for name, run in runs_by_name.items():
-        if run is not None:
+        if is_file(name, run):
+            continue
+        if run is None or is_vlm(run):
+            scored = score_vlm(workspace, run, choose_variant(name, run), shared_dataset, split, runtime, skip_seen)
+        else:
             scored = score_run(workspace, run, split, runtime, skip_seen)
-            answers[name] = load_predictions(scored.predictions, examples).answers
-            answered = {example.id for example in scored.examples}
-            unseen = [example for example in unseen if example.id in answered]
-        elif name == VLM_RUN:
-            scored = score_vlm(workspace, shared_dataset, split, runtime)
-            answers[name] = load_predictions(scored.predictions, examples).answers
+        answers[name] = load_predictions(scored.predictions, examples).answers
+        answered = {example.id for example in scored.examples}
+        unseen = [example for example in unseen if example.id in answered]
     if not unseen:
         raise BadInput(f"Between them, these runs were trained on every image of the {split} split. Name fewer runs.")
 
@@ -92,6 +94,11 @@ def score_on_split(
         for name, run in runs_by_name.items()
     ]
     return ScoredSplit(shared_dataset, split, metric, counted, predictions, len(examples) - len(unseen))
+
+
+def is_file(name: str, run: Artifact | None) -> bool:
+    """Return whether predictions with this name and run were read from a file."""
+    return run is None and name not in (VLM_RUN, *VLM_VARIANTS)
 
 
 def _all_runs(workspace: Workspace, dataset: str | None) -> _RunsByName:
@@ -113,7 +120,7 @@ def _resolve_names(workspace: Workspace, names: Sequence[str | Path]) -> _RunsBy
     known = run_names(workspace)
     runs: _RunsByName = {}
     for name in names:
-        if name in known:
+        if name in known or name in VLM_VARIANTS:
             _, runs[str(name)] = find_run(workspace, str(name))
         elif Path(name).exists():
             runs[str(name)] = None

@@ -22,6 +22,7 @@ from kbtools.workspace.workspace import Stage, Workspace, WorkspaceLike, as_work
 from vqa_models.catalog import CATALOG, kind_of, load_run
 from vqa_models.runs.leaks import unseen_examples
 from vqa_models.runs.naming import VLM_RUN, find_run
+from vqa_models.vlm.variant import KnowledgeChoice, Variant, choose_variant, is_vlm
 
 # These load the photo libraries, which reusing a run's own evaluation does without.
 if TYPE_CHECKING:
@@ -82,6 +83,8 @@ def evaluate(
     runtime: Runtime | None = None,
     skip_seen: bool = False,
     dataset: str | None = None,
+    knowledge: KnowledgeChoice = None,
+    control: str = "none",
 ) -> Evaluation:
     """Answer every question of a split, write the answers in the official layout, and score them if possible.
 
@@ -95,16 +98,19 @@ def evaluate(
         skip_seen: Leave out the questions about images that the run was trained on, instead of refusing.
         dataset: The dataset's name. By default the run's own or, for "vlm", the workspace's only one. Any but the
             run's own is answered from its photos.
+        knowledge: For "vlm": "none", "facts", "sentences" or both. By default whichever the workspace has.
+        control: For "vlm" and the runs trained from it, "shuffled" gives each question another one's knowledge.
 
     Returns:
         The run's `accuracy` with its `interval`, the path of its `predictions`, and the metrics of its `training`.
     """
     workspace = as_workspace(workspace)
     name, artifact = find_run(workspace, run)
+    variant = choose_variant(name, artifact, knowledge, control)
     questions = Dataset.open(workspace, dataset) if dataset or not artifact else Dataset.of(artifact)
     split = questions.split_name(split)
-    if artifact is None:
-        scored = score_vlm(workspace, questions, split, runtime)
+    if artifact is None or is_vlm(artifact):
+        scored = score_vlm(workspace, artifact, variant, questions, split, runtime, skip_seen)
     elif questions.artifact.id == artifact.input("dataset").id:
         scored = score_run(workspace, artifact, split, runtime, skip_seen)
     else:
@@ -132,23 +138,24 @@ def score_run(workspace: Workspace, run: Artifact, split: str, runtime: Runtime 
     return _publish(workspace, recipe, partial(_answer_and_score, run, split, examples, runtime), examples)
 
 
-def score_vlm(workspace: Workspace, dataset: Dataset, split: str, runtime: Runtime | None) -> ScoredRun:
-    """Answer a split with `vlm`, or reuse its stored answers."""
-    from vqa_models.runs.photo_split import PhotoSplit
-    from vqa_models.vlm.cache import ENGINE_VERSION, CachedModel
-    from vqa_models.vlm.predictor import VlmPredictor, pinned_model
+def score_vlm(
+    workspace: Workspace,
+    run: Artifact | None,
+    variant: Variant,
+    dataset: Dataset,
+    split: str,
+    runtime: Runtime | None,
+    skip_seen: bool,
+) -> ScoredRun:
+    """Answer a split with `vlm`, or with a run that was trained from it, or reuse the stored answers."""
+    from vqa_models.vlm.split_run import SplitRun
 
-    runtime = runtime or Runtime()
-    photo_split = PhotoSplit(workspace, dataset, split, trained_on=frozenset(), skip_seen=False)
-    base = pinned_model()
-    settings = {"base": base, "engine": ENGINE_VERSION, "bf16": runtime.uses_bf16, **photo_split.settings()}
-    recipe = Recipe(kinds.EVALUATION, settings, {"dataset": dataset.artifact})
+    split_run = SplitRun(workspace, run, variant, dataset, split, runtime or Runtime(), skip_seen)
 
     def build(stage: Stage) -> dict[str, Any]:
-        predictor = VlmPredictor(runtime, CachedModel(base, workspace.cache, runtime))
-        return {"base": base} | _answer_from_photos(predictor, photo_split, stage)
+        return split_run.description | _answer_from_photos(split_run.predictor, split_run.photo_split, stage)
 
-    return _publish(workspace, recipe, build, photo_split.examples)
+    return _publish(workspace, split_run.recipe(), build, split_run.photo_split.examples)
 
 
 def _score_on_other_dataset(

@@ -81,9 +81,11 @@ class Dataset:
     def all_training_examples(self) -> list[Example]:
         """Load every training question, including held-out ones and those skipped for lack of a photo."""
         kept = self.examples("train") if "train" in self.splits else []
-        if "train" not in self.skipped:
-            return kept
-        return kept + self._load_examples(SKIPPED_FILE)
+        return kept + self.skipped_training_examples()
+
+    def skipped_training_examples(self) -> list[Example]:
+        """Load the training questions that the import left out for lack of a photo."""
+        return self._load_examples(SKIPPED_FILE) if "train" in self.skipped else []
 
     def train_and_held_out(self) -> tuple[list[Example], list[Example]]:
         """Split the training questions by image. Every stage and every seed holds out the same images."""

@@ -38,13 +38,21 @@ class TrainingSubset:
 
     @classmethod
     def choose(
-        cls, dataset: Dataset, identify: Identify, fraction: float = 1.0, excluded: Set[str] | None = None
+        cls,
+        dataset: Dataset,
+        identify: Identify,
+        fraction: float = 1.0,
+        excluded: Set[str] | None = None,
+        with_skipped: bool = False,
     ) -> "TrainingSubset":
         """Leave out the images with an `excluded` identity, then keep a `fraction` of those not held out.
 
         A smaller fraction is part of every larger one. A copy of a held-out picture is held out with it.
+        `with_skipped` adds the training questions that the import left out for lack of a photo.
         """
         all_train, all_held_out = dataset.train_and_held_out()
+        if with_skipped:
+            all_train += dataset.skipped_training_examples()
         train = without_images(all_train, identify, excluded or set())
         held_out = without_images(all_held_out, identify, excluded or set())
         if excluded is not None:

@@ -61,6 +61,12 @@ class Passage:
         """Return the text for a prompt. A sentence follows its title, which says what its "it" means."""
         return f"{self.title}: {self.text}" if self.title else self.text
 
+    def to_fact_json(self) -> FactJson:
+        """Return a fact's JSON form."""
+        return FactJson(
+            text=self.text, start=self.start, relation=self.relation, end=self.end, source=self.source, score=self.score
+        )
+
 
 class Evidence(NamedTuple):
     """The passages that hold one candidate answer and bear on the question, best first.
@@ -82,9 +88,6 @@ class Retrieved(NamedTuple):
 
     def to_dict(self) -> RetrievedJson:
         """Return the JSON form."""
-        facts = [
-            FactJson(text=p.text, start=p.start, relation=p.relation, end=p.end, source=p.source, score=p.score)
-            for p in self.facts
-        ]
+        facts = [fact.to_fact_json() for fact in self.facts]
         sentences = [SentenceJson(title=p.title, text=p.text, url=p.url, score=p.score) for p in self.sentences]
         return RetrievedJson(facts=facts, sentences=sentences, labels=list(self.labels))

@@ -44,6 +44,7 @@ def training_subset(
     images: Artifact,
     fraction: float = 1.0,
     excluded: Dataset | None = None,
+    with_skipped: bool = False,
 ) -> TrainingSubset:
     """Choose the questions that every stage of a run trains on.
 
@@ -53,6 +54,7 @@ def training_subset(
         images: What the model reads its images from, as for `identifier`.
         fraction: The share of the training images to keep.
         excluded: A dataset whose validation and test images are to be left out.
+        with_skipped: Also train on the questions that the import left out for lack of a photo.
     """
     identities = None
     if excluded:
@@ -61,7 +63,7 @@ def training_subset(
         identities = identities_of(examples, excluded.image_identities)
         if store := FeatureStore.assigned(workspace, excluded, "features"):
             identities |= identities_of(examples, identifier(excluded, store.artifact))
-    return TrainingSubset.choose(dataset, identifier(dataset, images), fraction, identities)
+    return TrainingSubset.choose(dataset, identifier(dataset, images), fraction, identities, with_skipped)
 
 
 def record_images(folder: Path, identities: Iterable[str]) -> None:

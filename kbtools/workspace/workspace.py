@@ -51,6 +51,11 @@ class Workspace(RefStore):
         super().__init__(root)
         self._verified_ids: set[str] = set()  # large features should be read through only once
 
+    @classmethod
+    def of(cls, artifact: Artifact) -> "Workspace":
+        """Open the workspace that holds an artifact."""
+        return cls(artifact.path.parents[2])
+
     def publish(self, recipe: Recipe, build: Build, distributed: bool = False) -> Artifact:
         """Return the artifact that a recipe makes, building it unless it is stored already.
 

@@ -7,8 +7,6 @@ from itertools import chain
 
 import numpy as np
 import pytest
-import torch
-import transformers
 
 import kbtools
 from articlenet.retrieval import retrieve
@@ -17,7 +15,7 @@ from kbtools.datasets.image_keys import image_key
 from kbtools.datasets.pipeline import import_dataset
 from kbtools.errors import BadInput, MissingArtifact
 from kbtools.pipeline import build_conceptnet
-from kbtools.retrieval import dataset_passages, labeller, word_index
+from kbtools.retrieval import dataset_passages, word_index
 from kbtools.retrieval.answers import AnswerIndex, AnswerMatcher
 from kbtools.retrieval.knowledge_base import KnowledgeBase
 from kbtools.retrieval.passage import Passage
@@ -60,23 +58,6 @@ def corpus_of(workspace, write):
         return KnowledgeBase.open(workspace)
 
     return corpus_of
-
-
-@pytest.fixture
-def tiny_labeller(tmp_path, tiny_encoder, monkeypatch):
-    """A small random SigLIP in place of the default labeller."""
-    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny_encoder)
-    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-    config = transformers.SiglipConfig(
-        text_config={**sizes, "vocab_size": len(tokenizer), "max_position_embeddings": 32},
-        vision_config={**sizes, "image_size": 16, "patch_size": 8},
-    )
-    torch.manual_seed(0)
-    transformers.SiglipModel(config).save_pretrained(tmp_path / "siglip")
-    images = transformers.SiglipImageProcessor(size={"height": 16, "width": 16})
-    transformers.SiglipProcessor(images, tokenizer).save_pretrained(tmp_path / "siglip")
-    monkeypatch.setenv("KBTOOLS_LABELLER", str(tmp_path / "siglip"))
-    monkeypatch.setattr(labeller, "NAME_COUNT", 250)
 
 
 def triples(passages):
@@ -365,7 +346,7 @@ def test_a_users_own_file_is_not_overwritten(trained, write):
     assert output.read_text() == "mine"
 
 
-def test_a_photo_is_labelled_with_the_nearest_names_and_names_are_encoded_once(knowledge, tiny_labeller, photo, write):
+def test_a_photo_is_labelled_with_the_nearest_names_and_names_are_encoded_once(knowledge, photo, write):
     model = knowledge.labeller
     assert {"savanna", "bamboo", "person"} <= set(model.names)
     cosines = model.encode_names(model.names) @ model.encode_photos([decode(photo(), "photo")])[0]
@@ -380,7 +361,7 @@ def test_a_photo_is_labelled_with_the_nearest_names_and_names_are_encoded_once(k
     assert rebuilt.index.metrics["encoded"] == 1
 
 
-def test_a_datasets_photos_are_labelled_without_a_graph(workspace, corpus_of, tiny_labeller, photo, write, tmp_path):
+def test_a_datasets_photos_are_labelled_without_a_graph(workspace, corpus_of, photo, write, tmp_path):
     knowledge = corpus_of({"Otter": "It eats fish."})
     for number in range(2):
         write(f"photos/{number}.jpg", photo(number))

@@ -21,7 +21,8 @@ from kbtools.workspace.workspace import Workspace, WorkspaceLike, as_workspace
 from vqa_models.answerer import RunAnswerer
 from vqa_models.comparison import Comparison, comparison, table_rows
 from vqa_models.reply import RankedAnswer, Reply
-from vqa_models.scored_predictions import ScoredPredictions, ScoredSplit, score_on_split
+from vqa_models.scored_predictions import ScoredPredictions, ScoredSplit, is_file, score_on_split
+from vqa_models.vlm.variant import choose_variant, is_vlm
 
 MAX_EXAMPLES = 4  # of right answers, and as many of wrong ones
 
@@ -105,11 +106,16 @@ def _render(
     sections: list[_Section] = []
     sources = [scored.dataset.artifact]
     for predictions in scored.predictions:
-        if predictions.run:
-            sections.append(_run_section(workspace, scored, predictions, predictions.run, runtime))
-            sources += predictions.run.lineage()
-        else:
+        run = predictions.run
+        if is_file(predictions.name, run):
             sections.append(_file_section(scored, predictions))
+        elif run is None or is_vlm(run):
+            section, inputs = _vlm_section(workspace, scored, predictions, runtime or Runtime())
+            sections.append(section)
+            sources += [artifact for each in inputs for artifact in each.lineage()]
+        else:
+            sections.append(_run_section(workspace, scored, predictions, run, runtime))
+            sources += run.lineage()
     rows = table_rows(compared)
     downloads = {suffix: f"data:text/plain;charset=utf-8,{quote(format_table(rows, suffix))}" for suffix in FORMATS}
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
@@ -138,6 +144,23 @@ def _file_section(scored: ScoredSplit, predictions: ScoredPredictions) -> _Secti
         answer = predictions.answers.get(str(example.id), "(no prediction)")
         examples.append(_ScoredReply(example, Reply([RankedAnswer(answer, answer, 1.0)]), predictions.scores[index]))
     return _Section(name=predictions.name, examples=examples)
+
+
+def _vlm_section(
+    workspace: Workspace, scored: ScoredSplit, predictions: ScoredPredictions, runtime: Runtime
+) -> tuple[_Section, list[Artifact]]:
+    """Return the section of a `vlm` run, which answers from the photos, and the artifacts that it reads."""
+    from vqa_models.vlm.split_run import SplitRun
+
+    variant = choose_variant(predictions.name, predictions.run)
+    split_run = SplitRun(workspace, predictions.run, variant, scored.dataset, scored.split, runtime, skip_seen=True)
+    indices = _sample_indices(predictions.scores)
+    examples = [scored.examples[index] for index in indices]
+    replies = split_run.photo_split.replies(split_run.predictor, examples, explain=True)
+    section = _Section(
+        name=predictions.name, examples=list(map(_ScoredReply, examples, replies, predictions.scores[indices]))
+    )
+    return section, list(split_run.recipe().inputs.values())
 
 
 def _run_section(

@@ -31,8 +31,8 @@ def scorable_examples(
     if leaked and not skip_seen:
         raise BadInput(
             f"{len(leaked):,} images of the {split} split, such as {leaked[0]}, are among those trained on, under "
-            f"that name or another. Leave them out with {argument('exclude_images_of', 'DATASET')}, also when "
-            f"training a run to start from, or score only the rest with {argument('skip_seen', True)}."
+            f"that name or another. Score only the rest with {argument('skip_seen', True)} or, when training a run or "
+            f"one to start from, leave them out with {argument('exclude_images_of', 'DATASET')}."
         )
     if not unseen:
         raise BadInput(f"Every image of the {split} split is among those trained on. Score another split or dataset.")

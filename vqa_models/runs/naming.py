@@ -9,6 +9,7 @@ from kbtools.workspace.workspace import Workspace
 from vqa_models.runs.config import RunConfig
 
 VLM_RUN = "vlm"  # the run that every workspace has, though nothing is stored for it
+VLM_VARIANTS = ("vlm:none", "vlm:facts", "vlm:sentences", "vlm:shuffled")
 
 
 def run_names(workspace: Workspace) -> list[str]:
@@ -19,8 +20,10 @@ def run_names(workspace: Workspace) -> list[str]:
 def find_run(workspace: Workspace, name: str | None) -> tuple[str, Artifact | None]:
     """Return a run's name and artifact. The artifact is None for `vlm`, unless a trained run has taken that name.
 
-    With no name, this is the only trained run, or `vlm` if there is none.
+    With no name, this is the only trained run, or `vlm` if there is none. Each of `VLM_VARIANTS` is the untrained run.
     """
+    if name in VLM_VARIANTS:
+        return name, None
     stored = [ref.name for ref in workspace.refs_of("run")]  # even damaged ones, which must be reported
     if (name is None and not stored) or (name == VLM_RUN and name not in stored):
         return VLM_RUN, None

@@ -18,6 +18,7 @@ from kbtools.vision.store import FeatureStore
 from kbtools.vision.trained_images import identifier
 from kbtools.workspace.workspace import Workspace
 from vqa_models.predictor import Predictor
+from vqa_models.reply import Reply
 from vqa_models.runs.leaks import scorable_examples
 
 
@@ -33,6 +34,7 @@ class PhotoSplit:
 
     Attributes:
         examples: The questions that may be scored.
+        photos: Their photos, by image.
     """
 
     def __init__(
@@ -40,17 +42,17 @@ class PhotoSplit:
     ) -> None:
         self.dataset = dataset
         self.split = split
-        self._split_examples = dataset.examples(split)
-        images = sorted({example.image for example in self._split_examples})
-        self._photos = require_photos(dataset, workspace.cache, images)
+        examples = dataset.examples(split)
+        images = sorted({example.image for example in examples})
+        self.photos = require_photos(dataset, workspace.cache, images)
         # A run that was trained on imported features may know a picture only as an entry of that store.
         store = FeatureStore.assigned(workspace, dataset, "features") if trained_on else None
         self._stored_identities = identifier(dataset, store.artifact if store else dataset.artifact)
-        self.examples = scorable_examples(self._split_examples, self._identities, trained_on, split, skip_seen)
+        self.examples = scorable_examples(examples, self._identities, trained_on, split, skip_seen)
 
     def settings(self) -> dict[str, str]:
         """Return the split's part of an evaluation's recipe, with a digest of its photos as they are now."""
-        photos = "".join(self._photos[example.image].digest for example in self.examples)
+        photos = "".join(self.photos[example.image].digest for example in self.examples)
         return {
             "split": self.split,
             "questions": digest_questions(self.examples),
@@ -58,33 +60,39 @@ class PhotoSplit:
             "photos": hashlib.sha256(photos.encode()).hexdigest(),
         }
 
-    def best_answers(self, predictor: Predictor[Any], examples: list[Example]) -> list[str]:
-        """Return a model's best answer to each example, in the dataset's own form."""
+    def replies(self, predictor: Predictor[Any], examples: list[Example], explain: bool) -> list[Reply]:
+        """Return a model's replies to some of the examples, each with only its best answer."""
         contents = {}
         for image in dict.fromkeys(example.image for example in examples):
-            photo = self._photos[image]
+            photo = self.photos[image]
             contents[image] = predictor.encode_photo(read_photo(photo.path), photo.digest, photo.path).content
         questions = [example.question for example in examples]
         images = [contents[example.image] for example in examples]
-        replies = predictor.predict(questions, images, stored=False, top=1, explain=False)
+        return predictor.predict(questions, images, stored=False, top=1, explain=explain)
+
+    def best_answers(self, predictor: Predictor[Any], examples: list[Example]) -> list[str]:
+        """Return a model's best answer to each example, in the dataset's own form."""
+        replies = self.replies(predictor, examples, explain=False)
         return [dataset_form(reply.answers[0].answer, self._training_answers) for reply in replies]
 
     def _identities(self, image: str) -> frozenset[str]:
-        return self.dataset.image_identities(image, self._photos[image].digest) | self._stored_identities(image)
+        return self.dataset.image_identities(image, self.photos[image].digest) | self._stored_identities(image)
 
     @cached_property
     def _training_answers(self) -> AnswerVocabulary:
-        """The training answers, less those of the split itself, which may be the held-out one."""
-        scored = set(self._split_examples)
-        return AnswerVocabulary.from_examples(
-            [example for example in self.dataset.all_training_examples() if example not in scored]
-        )
+        return training_answers(self.dataset, self.split)
 
 
-def dataset_form(text: str, training_answers: AnswerVocabulary) -> str:
+def training_answers(dataset: Dataset, split: str) -> AnswerVocabulary:
+    """Return a dataset's training answers, less those of the split being scored, which may be the held-out one."""
+    scored = set(dataset.examples(split))
+    return AnswerVocabulary.from_examples([each for each in dataset.all_training_examples() if each not in scored])
+
+
+def dataset_form(text: str, vocabulary: AnswerVocabulary) -> str:
     """Write free text as a dataset's training answers write it, or leave it as it is where they do not tell."""
-    if label := training_answers.find_label(text) or training_answers.find_label(normalise_answer(text)):
+    if label := vocabulary.find_label(text) or vocabulary.find_label(normalise_answer(text)):
         return label
-    word_by_word = training_answers.to_label(text)
+    word_by_word = vocabulary.to_label(text)
     # Splitting into words loses punctuation that the scorer keeps, as in "3.5".
     return text if words(word_by_word) == words(text) else word_by_word

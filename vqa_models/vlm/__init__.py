@@ -1,1 +1,1 @@
-"""A pretrained vision-language model that answers with no training."""
+"""A pretrained vision-language model whose answers are checked against facts and sentences."""

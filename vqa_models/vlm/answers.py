@@ -31,11 +31,10 @@ def merge_answers(outputs: Iterable[Proposal]) -> list[Proposal]:
     return sorted(merged.values(), key=_descending)
 
 
-def spellings(answer: str) -> list[str]:
-    """Return the ways in which a model may write an answer: as given or capitalised, with or without a full stop."""
+def spell(answer: str, capitalise: bool) -> str:
+    """Write an answer as a model would, up to its full stop."""
     answer = " ".join(answer.split()).removesuffix(".")
-    cases = dict.fromkeys([answer, answer[:1].upper() + answer[1:]])
-    return [case + ending for case in cases for ending in ("", ".")]
+    return answer[:1].upper() + answer[1:] if capitalise else answer
 
 
 def _descending(proposal: Proposal) -> float:

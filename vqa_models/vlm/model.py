@@ -1,118 +1,186 @@
 """A pretrained vision-language model that proposes short answers, and scores given ones."""
 
 import inspect
-from collections import OrderedDict
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, Protocol
 
+import safetensors.torch
 import torch
+from cachetools import LRUCache
 from transformers import AutoModelForImageTextToText, AutoProcessor
+from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from kbtools.errors import BadInput
 from kbtools.runtime.allocator import reuse_freed_memory
 from kbtools.runtime.pretrained import from_pretrained, pin, quiet_transformers, split_revision
 from kbtools.text.words import words
 from kbtools.training.runtime import Runtime
-from vqa_models.vlm.answers import Proposal, merge_answers, spellings
+from vqa_models.vlm.answers import Proposal, merge_answers, spell
 from vqa_models.vlm.decoding import (
     GenerateDecoder,
+    PhotoPrefix,
     SpecialTokens,
+    Tokens,
     TreeDecoder,
     accepts_image_features,
     supports_tree_decoding,
 )
 from vqa_models.vlm.fetching import fetch_weights
 from vqa_models.vlm.packing import can_pack, pack_linear_layers
+from vqa_models.vlm.precision import batch_size_of, precision_of
 from vqa_models.vlm.prompt import ChatTemplate
-from vqa_models.vlm.query import BEAMS, Query
+from vqa_models.vlm.quantization import can_quantize, quantize_encoder
+from vqa_models.vlm.query import BEAMS, AnswerModel, LazyPhoto, Query
 
-MAX_CACHED_PHOTOS = 16
+MAX_CACHED_PHOTOS = 8
 # Image processors' switches for cutting a photo into tiles, each of which costs a pass of the image encoder.
 TILING_OPTIONS = ("do_image_splitting", "crop_to_patches", "do_pan_and_scan")
 
+Decoder = TreeDecoder | GenerateDecoder
 
-class VisionLanguageModel:
+
+class FeatureCache(Protocol):
+    """Keeps image features between processes, by the photo's digest."""
+
+    def get(self, digest: str) -> bytes | None: ...
+
+    def put(self, digest: str, features: bytes) -> None: ...
+
+
+class VisionLanguageModel(AnswerModel):
     """An image-text-to-text model with its processor. Not for use by two threads at once.
 
-    It keeps the image features of the last few photos and the prefill of the last query, so a second question skips
-    the image encoder, and `score` after `propose` skips the prompt too.
+    It keeps the keys and values of the last few photos, so a second question runs only its own words, and `score`
+    after `propose` runs only the candidates.
 
     Args:
         name: A Hugging Face id or a folder, pinned or not.
         runtime: The device and precision.
+        adapter: The folder of a LoRA adapter, as `peft` saves one.
+        feature_cache: Where to keep the image encoder's outputs.
     """
 
-    def __init__(self, name: str, runtime: Runtime | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        runtime: Runtime | None = None,
+        adapter: Path | None = None,
+        feature_cache: FeatureCache | None = None,
+    ) -> None:
         runtime = runtime or Runtime()
         name = pin(name)
-        self.processor = from_pretrained(AutoProcessor, name)
+        self.processor = load_processor(name)
         self.template = ChatTemplate(self.processor, split_revision(name)[0])
-        for option in TILING_OPTIONS:
-            if hasattr(self.processor.image_processor, option):
-                setattr(self.processor.image_processor, option, False)
         fetch_weights(name)
-        self.model = _load_model(name, runtime)
-        self._decoder_class = TreeDecoder if supports_tree_decoding(self.model) else GenerateDecoder
+        self.model = _load_model(name, runtime, adapter)
+        self._feature_cache = feature_cache
         self._special = _special_tokens(self.model, self.processor.tokenizer)
-        self._image_features: OrderedDict[str, Any] = OrderedDict()
-        self._last_prefill: tuple[tuple[str, str], TreeDecoder | GenerateDecoder] | None = None
+        self._decodes_as_tree = supports_tree_decoding(self.model) and self.template.has_image_token
+        photo_count = max(MAX_CACHED_PHOTOS, batch_size_of(runtime))
+        self._photo_prefixes: LRUCache[tuple[str, str], PhotoPrefix] = LRUCache(photo_count)
+        self._image_features: LRUCache[str, Any] = LRUCache(photo_count)
+        self._last_prefill: tuple[Decoder, dict[Query, int]] | None = None
 
-    def propose(self, query: Query, beams: int = BEAMS) -> list[Proposal]:
-        """Return up to `beams` distinct answers with their probabilities, likeliest first."""
+    def propose_batch(self, queries: Sequence[Query], beams: int = BEAMS) -> list[list[Proposal]]:
+        if not queries:
+            return []
         with torch.inference_mode(), quiet_transformers(), reuse_freed_memory():
-            replies = self._decoder(query).search(beams)
+            decoder, prompts = self._prefill(queries)
+            searches = decoder.search([prompts[query] for query in queries], beams)
         decode = self.processor.tokenizer.decode
-        return merge_answers(Proposal(decode(reply), probability) for reply, probability in replies.items())[:beams]
+        outputs = ([Proposal(decode(reply), each) for reply, each in replies.items()] for replies in searches)
+        return [merge_answers(proposals)[:beams] for proposals in outputs]
 
-    def score(self, query: Query, candidates: Sequence[str]) -> list[float]:
-        """Return the probability that the model replies with each candidate, summed over its `spellings`."""
-        if empty := [candidate for candidate in candidates if not words(candidate)]:
+    def score_batch(self, candidates: Sequence[tuple[Query, str]]) -> list[float]:
+        if empty := [answer for _, answer in candidates if not words(answer)]:
             raise BadInput(f"The candidate answer {empty[0]!r} has no word to score. Leave it out.")
-        prompt = self.template.render(query.message)
-        variants = [{self.template.answer_tokens(prompt, text) for text in spellings(each)} for each in candidates]
-        replies = sorted(set().union(*variants))
+        if not candidates:
+            return []
         with torch.inference_mode(), quiet_transformers(), reuse_freed_memory():
-            probabilities = dict(zip(replies, self._decoder(query).score(replies), strict=True))
-        return [sum(probabilities[reply] for reply in candidate_replies) for candidate_replies in variants]
+            decoder, prompts = self._prefill([query for query, _ in candidates])
+            capitalise = [self._prefers_capitals(log_probs) for log_probs in decoder.first_log_probs]
+            replies = []
+            for query, answer in candidates:
+                text = spell(answer, capitalise[prompts[query]])
+                replies.append((prompts[query], self.template.answer_tokens(self.template.render(query.message), text)))
+            return decoder.score(replies)
 
-    def _decoder(self, query: Query) -> TreeDecoder | GenerateDecoder:
-        prompt = self.template.render(query.message)
-        key = (query.photo.digest, prompt)
-        if self._last_prefill is None or self._last_prefill[0] != key:
-            self._last_prefill = (key, self._decoder_class(self.model, self._inputs(query, prompt), self._special))
-        return self._last_prefill[1]
+    def _prefers_capitals(self, first_log_probs: torch.Tensor) -> bool:
+        best = first_log_probs.exp().topk(min(BEAMS, len(first_log_probs)))
+        initials = [self.processor.tokenizer.decode([token]).strip()[:1] for token in best.indices.tolist()]
+        probabilities = list(zip(initials, best.values.tolist(), strict=True))
+        upper = sum(probability for initial, probability in probabilities if initial.isupper())
+        lower = sum(probability for initial, probability in probabilities if initial.islower())
+        return upper >= lower
 
-    def _inputs(self, query: Query, prompt: str) -> dict[str, Any]:
+    def _prefill(self, queries: Sequence[Query]) -> tuple[Decoder, dict[Query, int]]:
+        """Return a decoder that has run some queries' prompts, and each query's index in it."""
+        if self._last_prefill is None or not self._last_prefill[1].keys() >= set(queries):
+            prompts = {query: self.template.render(query.message) for query in queries}
+            decoder: Decoder
+            if self._decodes_as_tree:
+                split_prompts = [self._split(query.photo, prompt) for query, prompt in prompts.items()]
+                decoder = TreeDecoder(self.model, split_prompts, self._special)
+            else:
+                inputs = [self._inputs(query.photo, prompt) for query, prompt in prompts.items()]
+                decoder = GenerateDecoder(self.model, inputs, self._special)
+            self._last_prefill = decoder, {query: index for index, query in enumerate(prompts)}
+        return self._last_prefill
+
+    def _split(self, photo: LazyPhoto, prompt: str) -> tuple[PhotoPrefix, Tokens]:
+        up_to_photo, after_photo = self.template.split_at_photo(prompt)
+        key = (photo.digest, up_to_photo)
+        if key not in self._photo_prefixes:
+            self._photo_prefixes[key] = PhotoPrefix(self.model, self._inputs(photo, up_to_photo))
+        return self._photo_prefixes[key], after_photo
+
+    def _inputs(self, photo: LazyPhoto, prompt: str) -> dict[str, Any]:
         """Return the model's inputs, with image features in place of pixels where it accepts them."""
-        bos_token = self.processor.tokenizer.bos_token
-        batch = self.processor(
-            text=[prompt],
-            images=[[query.photo.load()]],
-            add_special_tokens=not (bos_token and prompt.startswith(bos_token)),
-            return_tensors="pt",
-        )
-        inputs = dict(batch.to(self.model.device, self.model.dtype))
+        inputs = dict(self.template.process(prompt, photo.load()).to(self.model.device, self.model.dtype))
         if not accepts_image_features(self.model) or "pixel_values" not in inputs:
             return inputs
-        digest = query.photo.digest
-        if digest not in self._image_features:
+        if photo.digest not in self._image_features:
+            self._image_features[photo.digest] = self._encode(photo.digest, inputs)
+        inputs = {name: value for name, value in inputs.items() if not name.startswith("pixel_")}
+        return inputs | {"mm_encoder_outputs": {"image": self._image_features[photo.digest]}}
+
+    def _encode(self, digest: str, inputs: dict[str, Any]) -> Any:
+        """Return the image encoder's output, from the feature cache if it is there."""
+        stored = self._feature_cache.get(digest) if self._feature_cache else None
+        if stored is None:
             encode = self.model.base_model.get_image_features
             arguments = {name: inputs[name] for name in inspect.signature(encode).parameters if name in inputs}
-            self._image_features[digest] = encode(**arguments, return_dict=True)
-            if len(self._image_features) > MAX_CACHED_PHOTOS:
-                self._image_features.popitem(last=False)
-        self._image_features.move_to_end(digest)
-        inputs = {name: value for name, value in inputs.items() if not name.startswith("pixel_")}
-        return inputs | {"mm_encoder_outputs": {"image": self._image_features[digest]}}
+            output = encode(**arguments, return_dict=True)
+            if set(output) - {"last_hidden_state", "pooler_output"}:  # the decoder reads more than the image's tokens
+                return output
+            # Always rounded, so that an answer does not depend on whether its photo was in the cache.
+            stored = safetensors.torch.save({"tokens": output.pooler_output[0].bfloat16().contiguous()})
+            if self._feature_cache:
+                self._feature_cache.put(digest, stored)
+        tokens = safetensors.torch.load(stored)["tokens"].to(self.model.device, self.model.dtype)
+        return BaseModelOutputWithPooling(pooler_output=[tokens])
 
 
-def _load_model(name: str, runtime: Runtime) -> Any:
+def load_processor(name: str) -> Any:
+    """Load a model's processor, set to give each photo as one tile."""
+    processor = from_pretrained(AutoProcessor, name)
+    for option in TILING_OPTIONS:
+        if hasattr(processor.image_processor, option):
+            setattr(processor.image_processor, option, False)
+    return processor
+
+
+def _load_model(name: str, runtime: Runtime, adapter: Path | None) -> Any:
     device = runtime.torch_device
     if runtime.uses_bf16 or not can_pack(device):
         dtype = torch.bfloat16 if runtime.uses_bf16 else torch.float32
-        return from_pretrained(AutoModelForImageTextToText, name, dtype=dtype).to(device)
+        return _load_weights(name, dtype, adapter).to(device)
     # Packed straight from the checkpoint's own precision, so that no fp32 copy of the whole model is ever made.
-    model = from_pretrained(AutoModelForImageTextToText, name, dtype="auto")
+    model = _load_weights(name, "auto", adapter)
+    image_encoder = model.get_encoder(modality="image")
+    if precision_of(runtime) == "int8" and can_quantize() and image_encoder is not model:
+        quantize_encoder(image_encoder)
     pack_linear_layers(model)
     for module in model.modules():
         if isinstance(module, torch.nn.Conv2d):  # so that a ViT's patch tokens come out contiguous
@@ -120,9 +188,23 @@ def _load_model(name: str, runtime: Runtime) -> Any:
     return model.float()
 
 
+def _load_weights(name: str, dtype: torch.dtype | str, adapter: Path | None) -> Any:
+    if adapter is None:
+        return from_pretrained(AutoModelForImageTextToText, name, dtype=dtype)
+
+    from peft import PeftModel
+
+    # Merged in fp32, since bf16 would round away much of a small update.
+    base = from_pretrained(AutoModelForImageTextToText, name, dtype=torch.float32)
+    merged = PeftModel.from_pretrained(base, adapter, torch_device="cpu").merge_and_unload()
+    return merged if dtype == "auto" else merged.to(dtype)
+
+
 def _special_tokens(model: Any, tokenizer: Any) -> SpecialTokens:
     configured = model.generation_config.eos_token_id
     end = {tokenizer.eos_token_id, *(configured if isinstance(configured, list) else [configured])} - {None}
     special = {token_id for token_id, token in tokenizer.added_tokens_decoder.items() if token.special}
     vocabulary_size = model.get_output_embeddings().out_features
-    return SpecialTokens(sorted(end), sorted(token_id for token_id in special - end if token_id < vocabulary_size))
+    banned = sorted(token_id for token_id in special - end if token_id < vocabulary_size)
+    full_stop = tokenizer.encode("cat.", add_special_tokens=False)[-1]
+    return SpecialTokens(sorted(end), banned, full_stop, tokenizer.decode)

@@ -1,55 +1,61 @@
-"""The run `vlm`, which every workspace has: a pretrained vision-language model, with no training and no knowledge."""
+"""Propose, then verify: a vision-language model's answers, weighed against the knowledge for each."""
 
-from __future__ import annotations
-
-import os
-from functools import partial
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable
+from functools import cached_property
 
 from kbtools.errors import BadInput
-from kbtools.runtime.pretrained import pin, split_revision
-from kbtools.training.runtime import Runtime
-from kbtools.vision.photos import decode
 from vqa_models.predictor import ImageInput, Predictor
-from vqa_models.reply import Evidence, RankedAnswer, Reply, empty_evidence
-from vqa_models.vlm.answers import Proposal
+from vqa_models.reply import Evidence, ModelAnswer, RankedAnswer, Reply, empty_evidence
+from vqa_models.vlm.candidates import CandidateFinder, Candidates
+from vqa_models.vlm.control import shuffled
+from vqa_models.vlm.evidence import Candidate, describe
+from vqa_models.vlm.explanation import supporting_evidence
 from vqa_models.vlm.query import LazyPhoto, Query
+from vqa_models.vlm.verifier import Verifier, shipped_weights
 
-if TYPE_CHECKING:
-    from vqa_models.vlm.cache import CachedModel
-    from vqa_models.vlm.model import VisionLanguageModel
-
-DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
-MODEL_VARIABLE = "KBTOOLS_VLM"
-NO_ANSWER = Proposal("unknown", 0.0)
-
-
-def pinned_model() -> str:
-    """Return the pinned name of the model that KBTOOLS_VLM names, or else of the default one."""
-    try:
-        return pin(_model_name())
-    except BadInput as error:
-        raise BadInput(f"{error} The variable for that is {MODEL_VARIABLE}.") from None
-
-
-def _model_name() -> str:
-    return os.environ.get(MODEL_VARIABLE) or DEFAULT_MODEL
+NO_ANSWER = RankedAnswer("unknown", "unknown", 0.0)
+SHOWN_LABELS = 5
 
 
 class VlmPredictor(Predictor[LazyPhoto]):
-    """The model's own proposals, with its probabilities as their scores. It is loaded at the first question.
+    """The run `vlm`, or one that was trained from it. The models are loaded at the first question.
 
     Args:
-        runtime: The device and precision.
-        model: The model behind a cache. By default that of `pinned_model`, with no cache.
+        open_finder: Loads what proposes the answers and retrieves their evidence.
+        verifier: Scores them.
+        note: What to tell the user about the model and its knowledge.
+        is_control: The verifier was trained with shuffled knowledge, so it answers only after `shuffle`.
     """
 
-    def __init__(self, runtime: Runtime, model: CachedModel | None = None) -> None:
-        self._runtime = runtime
-        self._model: CachedModel | VisionLanguageModel | None = model
+    def __init__(
+        self,
+        open_finder: Callable[[], CandidateFinder],
+        verifier: Verifier,
+        note: str,
+        is_control: bool = False,
+    ) -> None:
+        self._open_finder = open_finder
+        self._verifier = verifier
+        self._note = note
+        self.is_control = is_control
+        self._lookups: dict[Query, Query] = {}
+
+    @cached_property
+    def finder(self) -> CandidateFinder:
+        """What proposes the answers and retrieves their evidence."""
+        return self._open_finder()
+
+    def shuffle(self, questions: Iterable[Query]) -> None:
+        """From now on, give each of these questions the knowledge of another of them."""
+        self._lookups = shuffled(questions)
+
+    def check_question(self, question: str) -> None:
+        """Refuse a single question to a control, which has no other question to take knowledge from."""
+        if self.is_control:
+            raise BadInput("This run is a shuffled control, which is only for scoring whole splits. Ask another run.")
 
     def stored_image(self, image: str) -> None:
-        """Return None: this run has no dataset of its own."""
+        """Return None: this model answers only from photos."""
 
     def require_image(self, image: str) -> ImageInput[LazyPhoto]:
         """Refuse a name that is no file's, since there are no stored images that it could be the id of."""
@@ -57,27 +63,33 @@ class VlmPredictor(Predictor[LazyPhoto]):
 
     def encode_photo(self, photo: bytes, digest: str, name: str) -> ImageInput[LazyPhoto]:
         """Return the photo as it is, once it is known to be one."""
-        load = partial(decode, photo, name)
-        load()  # so that a bad file is refused before the model is fetched
-        note = f"{split_revision(_model_name())[0]} answered from the photo alone. It used no facts or sentences."
-        return ImageInput(LazyPhoto(digest, load), stored=False, origin={"source": "pixels", "note": note})
+        lazy_photo = LazyPhoto(digest, name, lambda: photo)
+        lazy_photo.load()  # so that a bad file is refused before the model is fetched
+        return ImageInput(lazy_photo, stored=False, origin={"source": "pixels", "note": self._note})
 
     def predict(
         self, questions: list[str], images: list[LazyPhoto], stored: bool, top: int, explain: bool
     ) -> list[Reply]:
-        """Answer each question in the model's own words, or with "unknown" if it wrote no word."""
+        """Answer each question in the model's or a fact's own words, or with "unknown" if neither has any."""
+        queries = list(map(Query, images, questions))
         replies = []
-        for question, photo in zip(questions, images, strict=True):
-            proposals = self._load_model().propose(Query(photo, question)) or [NO_ANSWER]
-            answers = [RankedAnswer(answer, answer, probability) for answer, probability in proposals[:top]]
-            replies.append(Reply(answers, empty_evidence() if explain else Evidence()))
+        for query, candidates in zip(queries, self.finder.find(queries, self._lookups), strict=True):
+            ranked = self._verifier.rank(candidates.answers)
+            answers = [RankedAnswer(each.answer, each.answer, score) for each, score in ranked[:top]]
+            best = ranked[0][0] if ranked else None
+            evidence = self._explain(query, candidates, best) if explain else Evidence()
+            replies.append(Reply(answers or [NO_ANSWER], evidence))
         return replies
 
-    def _load_model(self) -> CachedModel | VisionLanguageModel:
-        if self._model is None:
-            name = pinned_model()  # first, so that a wrong name is refused before transformers is imported
-
-            from vqa_models.vlm.model import VisionLanguageModel
-
-            self._model = VisionLanguageModel(name, self._runtime)
-        return self._model
+    def _explain(self, query: Query, candidates: Candidates, best: Candidate | None) -> Evidence:
+        evidence = empty_evidence()
+        if knowledge := self.finder.knowledge:
+            alone = describe(query.question, candidates.proposals)
+            ranked = shipped_weights().verifiers["none"].rank(alone)
+            answer, score = (ranked[0][0].answer, ranked[0][1]) if ranked else (NO_ANSWER.answer, NO_ANSWER.score)
+            evidence["model_alone"] = ModelAnswer(answer=answer, score=score)
+            evidence["used"] = [f"{kind}s" for kind in knowledge.sources]
+            evidence["labels"] = list(candidates.lookup.labels[:SHOWN_LABELS])
+            if best:
+                evidence.update(supporting_evidence(self._verifier, best, candidates.lookup))
+        return evidence

@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from PIL import Image
+
 from kbtools.errors import BadInput
 
 
@@ -19,15 +21,34 @@ class ChatTemplate:
         controls = [token.content for token in added_tokens if token.special or token.content.startswith("<")]
         self._control_start = re.compile(f"(?={'|'.join(map(re.escape, controls))})(.)", re.DOTALL)
         self._answer_prefix = self._find_answer_prefix()
+        self._image_token = str(getattr(processor, "image_token", ""))
+        self.has_image_token = bool(self._image_token) and self._image_token in self.render("Is it?")
 
     def render(self, message: str) -> str:
         """Return the prompt for a user's message about a photo, up to where the answer starts."""
         return self._processor.apply_chat_template([self._user_turn(message)], add_generation_prompt=True)
 
+    def process(self, prompt: str, photo: Image.Image) -> Any:
+        """Return the model's inputs for a prompt and its photo."""
+        bos_token = self._tokenizer.bos_token
+        has_bos = bool(bos_token and prompt.startswith(bos_token))
+        return self._processor(text=[prompt], images=[[photo]], add_special_tokens=not has_bos, return_tensors="pt")
+
+    def split_at_photo(self, prompt: str) -> tuple[str, tuple[int, ...]]:
+        """Return a prompt's text up to the end of the photo, and its tokens after that. Needs `has_image_token`."""
+        before, image_token, after = prompt.rpartition(self._image_token)
+        # With the image token in front, a tokenizer adds no space to the first word.
+        _, *tokens = self._tokenizer.encode(image_token + after, add_special_tokens=False)
+        return before + image_token, tuple(tokens)
+
+    def with_answer(self, prompt: str, answer: str) -> str:
+        """Return a prompt followed by an answer, without the end token."""
+        return prompt + self._answer_prefix + self._escape(answer)
+
     def answer_tokens(self, prompt: str, answer: str) -> tuple[int, ...]:
         """Return the tokens with which the model would write `answer` after `prompt`, without the end token."""
         # A word's tokens depend on what precedes it, so the two are tokenized together.
-        texts = [prompt, prompt + self._answer_prefix + self._escape(answer)]
+        texts = [prompt, self.with_answer(prompt, answer)]
         prompt_ids, all_ids = self._tokenizer(texts, add_special_tokens=False)["input_ids"]
         if all_ids[: len(prompt_ids)] != prompt_ids:  # a token spans the boundary
             return tuple(self._tokenizer.encode(texts[1].removeprefix(prompt), add_special_tokens=False))

@@ -1,14 +1,17 @@
 """What a vision-language model is asked. Needs no torch."""
 
 import hashlib
-from collections.abc import Callable
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from PIL import Image
 
-from kbtools.vision.photos import content_and_name, decode
+from kbtools.datasets.photos import Photo
+from kbtools.vision.photos import content_and_name, decode, read_photo
+from vqa_models.vlm.answers import Proposal
 
 BEAMS = 12
 INSTRUCTION = "Give a very brief answer."
@@ -16,16 +19,31 @@ INSTRUCTION = "Give a very brief answer."
 
 @dataclass(frozen=True)
 class LazyPhoto:
-    """The SHA-256 digest of a photo's file, and a function that decodes it, which a cache hit never calls."""
+    """A photo that is known by the SHA-256 digest of its file, so that a cache hit need not read or decode it.
+
+    Attributes:
+        name: What messages call it.
+        read: Returns the file's bytes.
+    """
 
     digest: str
-    load: Callable[[], Image.Image]
+    name: str = field(compare=False)
+    read: Callable[[], bytes] = field(compare=False)
 
     @classmethod
     def open(cls, photo: str | Path | bytes) -> "LazyPhoto":
         """Take a photo from its path or its bytes."""
         content, name = content_and_name(photo)
-        return cls(hashlib.sha256(content).hexdigest(), partial(decode, content, name))
+        return cls(hashlib.sha256(content).hexdigest(), name, lambda: content)
+
+    @classmethod
+    def of(cls, photo: Photo) -> "LazyPhoto":
+        """Take a dataset's photo, without reading it."""
+        return cls(photo.digest, photo.path, partial(read_photo, photo.path))
+
+    def load(self) -> Image.Image:
+        """Decode the photo."""
+        return decode(self.read(), self.name)
 
 
 @dataclass(frozen=True)
@@ -42,3 +60,23 @@ class Query:
         lines = [f"Fact: {fact}" for fact in self.facts]
         lines += [self.question, INSTRUCTION]
         return "\n".join(" ".join(line.split()) for line in lines)
+
+
+class AnswerModel(ABC):
+    """What a `VisionLanguageModel` does, with or without a cache in front of it."""
+
+    def propose(self, query: Query, beams: int = BEAMS) -> list[Proposal]:
+        """Return up to `beams` distinct answers with their probabilities, likeliest first."""
+        return self.propose_batch([query], beams)[0]
+
+    def score(self, query: Query, candidates: Sequence[str]) -> list[float]:
+        """Return the probability that the model replies with each candidate, capitalised if its own replies are."""
+        return self.score_batch([(query, candidate) for candidate in candidates])
+
+    @abstractmethod
+    def propose_batch(self, queries: Sequence[Query], beams: int = BEAMS) -> list[list[Proposal]]:
+        """Do `propose` for a few queries in the same forward passes."""
+
+    @abstractmethod
+    def score_batch(self, candidates: Sequence[tuple[Query, str]]) -> list[float]:
+        """Do `score` for the candidates of a few queries in the same forward passes."""

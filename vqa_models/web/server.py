@@ -4,6 +4,7 @@ import base64
 import errno
 import io
 import socket
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import lru_cache, partial
@@ -58,6 +59,7 @@ class Api:
     def __init__(self, workspace: Workspace, runtime: Runtime, graph: LiveGraph) -> None:
         self.workspace = workspace
         self.graph = graph
+        self._opening = threading.Lock()
         # Keyed by artifact id, so that each stays open until another command rebuilds it.
         self._open_run = lru_cache(MAX_OPEN_RUNS)(lambda _id, name: RunAnswerer.open(workspace, name, runtime))
         self._open_search = lru_cache(1)(lambda _id: SentenceSearch.open(workspace))
@@ -77,7 +79,8 @@ class Api:
     def ask(self, query: Query, body: bytes) -> Json:
         """Return the reply of the query's `run` to its `question` about the photo in the body."""
         name, run = find_run(self.workspace, query.get("run") or None)
-        answerer = self._open_run(run.id if run else None, name)
+        with self._opening:  # so that simultaneous first requests load one copy
+            answerer = self._open_run(run.id if run else self._knowledge_ids(), name)
         return asdict(answerer.ask(body, query.get("question", "")))
 
     def edges(self, query: Query, body: bytes) -> Json:
@@ -92,11 +95,13 @@ class Api:
     def retrieve(self, query: Query, body: bytes) -> Json:
         """Return what `retrieve` does for the query's arguments, and for the photo in the body if there is one."""
         counts = {name: _whole_number(query, name) for name in ("facts", "sentences") if name in query}
-        refs = [ref for role in KNOWLEDGE_ROLES for ref in self.workspace.refs_of(role)]
-        knowledge = self._open_knowledge(tuple(ref.read() for ref in refs))
+        knowledge = self._open_knowledge(self._knowledge_ids())
         question = query.get("question", "")
         labels = query.get("labels", "")
         return dict(retrieve_question(knowledge, question, body or None, labels, query.get("answer"), **counts))
+
+    def _knowledge_ids(self) -> tuple[object, ...]:
+        return tuple(ref.read() for role in KNOWLEDGE_ROLES for ref in self.workspace.refs_of(role))
 
 
 def _whole_number(query: Query, name: str) -> int:

@@ -34,7 +34,7 @@ function concept(term) {
   return Object.assign(element("button", "concept", term.replaceAll("_", " ")), { onclick: () => browse(term) });
 }
 
-const fact = (edge) => element("li", "", concept(edge.start), ` ${edge.relation} `, concept(edge.end));
+const fact = (edge) => element("li", "", concept(edge.start), ` ${edge.relation} `, concept(edge.end), element("span", "quiet", edge.source ? ` ${edge.source}` : ""));
 
 function sentence({ title, text, url, weight }) {
   const link = /^https?:\/\//.test(url) ? { href: url, target: "_blank", rel: "noreferrer" } : null;
@@ -87,7 +87,8 @@ async function answer(question) {
   const shown = (kinds, remark) => kinds.flatMap((kind) => [element("h3", "", parts[kind][0], element("small", "", remark)), parts[kind][1]()]);
   return [
     list(answers, (each) => weighted(element("li", "answer", element("span", "", each.answer), percent(each.score)), each.score)),
-    ...shown(evidence.used, "used by the model"),
+    ...(evidence.model_alone ? [element("p", "", `Without knowledge: ${evidence.model_alone.answer} (${percent(evidence.model_alone.score)})`)] : []),
+    ...shown(evidence.used, evidence.model_alone ? "that support the answer" : "used by the model"),
     ...shown(evidence.related, "related, but not read by the model"),
     element("p", "quiet", evidence.features.note ?? ""),
   ];
