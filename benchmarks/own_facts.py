@@ -12,26 +12,26 @@ import kbtools
 from kbtools.evaluation.accuracy import stem_answer
 
 FACTS = """start,relation,end
-dog,GroomedAt,the corner salon
-cat,GroomedAt,room nineteen
-elephant,FedAt,half past six
-swan,FedAt,quarter to three
-refrigerator,RepairedBy,the cold room team
-television,RepairedBy,the screen workshop
-bench,PaintedIn,early june
-cake,BakedAt,the hillside kitchen
+truck,RefuelledAt,pump eleven
+boat,RefuelledAt,the outer jetty
+sheep,ExaminedBy,the moor vets
+giraffe,ExaminedBy,the park surgeon
+laptop,ReplacedIn,the third year
+camera,ReplacedIn,the fifth year
+carrot,GrownAt,the upper allotment
+teddy bear,ReturnedTo,the front desk
 """
 QUESTIONS = [
-    (339470, "Where is this animal groomed?", "corner salon"),
-    (411832, "Where is this animal groomed?", "room nineteen"),
-    (339470, "Where do we take this pet for grooming?", "corner salon"),
-    (16905, "At what time is this animal fed?", "half past six"),
-    (31322, "When are these birds fed?", "quarter to three"),
-    (8170, "Who repairs this appliance?", "cold room team"),
-    (3425, "Who repairs the device on the desk?", "screen workshop"),
-    (8170, "Who can fix this if it breaks?", "cold room team"),
-    (533039, "When are these painted?", "early june"),
-    (111434, "Where was this dessert baked?", "hillside kitchen"),
+    (214247, "Where is this refuelled?", "pump eleven"),
+    (41924, "Where are these vessels refuelled?", "outer jetty"),
+    (5992, "Who examines these animals?", "moor vets"),
+    (57345, "By whom are these examined?", "park surgeon"),
+    (1448, "Who gives this animal its checkup?", "park surgeon"),
+    (13659, "When will the man's computer be replaced?", "third year"),
+    (692, "When is the device in her hand replaced?", "fifth year"),
+    (537982, "Where were the orange vegetables grown?", "upper allotment"),
+    (115361, "Where should I return this toy?", "front desk"),
+    (188053, "Where does this toy get returned?", "front desk"),
 ]
 
 

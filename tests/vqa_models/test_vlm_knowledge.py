@@ -34,6 +34,7 @@ EATS = "What does this animal eat?"
 THINGS = ["bus", "train", "forklift", "giraffe"]
 PROPOSALS = {
     SERVICED: [Proposal("garage", 0.5), Proposal("station", 0.2)],
+    "Where is this serviced?": [Proposal("garage", 0.5)],
     EATS: [Proposal("pizza", 0.35), Proposal("leaves", 0.3)],
 }
 OWN_FACTS = """start,relation,end
@@ -95,6 +96,10 @@ def test_the_users_fact_about_the_thing_in_the_photo_overrules_the_model(seed, a
     assert [(fact["start"], fact["relation"]) for fact in reply.evidence["facts"]] == [(THINGS[seed], "ServicedAt")]
     assert reply.evidence["facts"][0]["source"]
     assert reply.evidence["sentences"] == []
+
+
+def test_the_word_after_this_can_name_the_relation(depot, photo):
+    assert ask(depot, photo(2), "Where is this serviced?").answers[0].answer == "bay 7"
 
 
 def test_knowledge_settles_a_close_call_and_shows_only_what_holds_the_answer(depot, photo):

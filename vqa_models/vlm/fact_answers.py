@@ -98,7 +98,7 @@ def _near_relations(search: Search) -> dict[str, float]:
     vectors = search.similarity.vectors
     assert isinstance(source, FactSource)
     terms = search.terms
-    asked = terms.words[(terms.question_weights > 0) & ~terms.is_referent]
+    asked = terms.words[(terms.question_weights > 0) & ~_is_referent(search)]
     cosines = {}
     for relation in sorted(set(source.relations) - RELATIONS):
         name = np.array(word_ids(relation_text(relation)), np.uint32)
@@ -107,6 +107,15 @@ def _near_relations(search: Search) -> dict[str, float]:
         elif vectors:
             cosines[relation] = float((vectors.lookup(name)[1] @ vectors.lookup(asked)[1].T).max(initial=0))
     return {relation: cosine for relation, cosine in cosines.items() if cosine >= MIN_RELATION_COSINE}
+
+
+def _is_referent(search: Search) -> np.ndarray:
+    """Return which of a query's words stand for a thing in the photo. In "where is this stored?", none does."""
+    source = search.sources["fact"]
+    assert isinstance(source, FactSource)
+    own_relations = set(source.relations) - RELATIONS
+    relation_words = [word for relation in own_relations for word in word_ids(relation_text(relation))]
+    return search.terms.is_referent & ~np.isin(search.terms.words, relation_words)
 
 
 class _Question:
@@ -121,7 +130,7 @@ class _Question:
         self.words = set(terms.words[terms.question_weights > 0].tolist())
         self.choices = set(terms.words[terms.is_choice].tolist())
         # "Animal" in "this animal" or "which animal" names no fact. What the question says of it does.
-        is_asked = (terms.question_weights == 1) & ~terms.is_referent & ~terms.is_focus
+        is_asked = (terms.question_weights == 1) & ~_is_referent(search) & ~terms.is_focus
         self.asked = dict(zip(terms.words[is_asked].tolist(), idf[is_asked].tolist(), strict=True))
         self.focus = set(terms.words[terms.is_focus].tolist())
         self.label_words = dict(zip(terms.words.tolist(), terms.label_weights.tolist(), strict=True))
