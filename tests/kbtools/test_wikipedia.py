@@ -161,7 +161,7 @@ def test_the_papers_method_takes_five_sentences_of_each_top_article(workspace, w
 
 
 @pytest.fixture
-def tiny_encoder(tmp_path):
+def tiny_sentence_encoder(tmp_path):
     """A random one-layer BERT: texts that share words still come out close."""
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *sorted(set(re.findall(r"\w+", "".join(XML).lower())))]
     torch.manual_seed(0)
@@ -173,7 +173,7 @@ def tiny_encoder(tmp_path):
     return tmp_path / "encoder"
 
 
-def test_the_dense_index_is_built_on_request_and_resumes(cli, write, tiny_encoder, monkeypatch):
+def test_the_dense_index_is_built_on_request_and_resumes(cli, write, tiny_sentence_encoder, monkeypatch):
     path, encoded, encode = write("d.xml", "".join(XML)), [], SentenceEncoder.encode
     cli("build-wikipedia", path)
     assert "--dense" in cli.error("wiki", "search", "grass", "--retriever", "dense")
@@ -186,8 +186,8 @@ def test_the_dense_index_is_built_on_request_and_resumes(cli, write, tiny_encode
 
     monkeypatch.setattr(dense, "SHARD_SENTENCES", 2)
     monkeypatch.setattr(SentenceEncoder, "encode", stop_once)
-    assert cli.invoke("build-wikipedia", path, "--encoder", tiny_encoder).exit_code == 130
-    assert cli("build-wikipedia", path, "--encoder", tiny_encoder)["dense"]["vectors"] == 5
+    assert cli.invoke("build-wikipedia", path, "--encoder", tiny_sentence_encoder).exit_code == 130
+    assert cli("build-wikipedia", path, "--encoder", tiny_sentence_encoder)["dense"]["vectors"] == 5
     assert encoded == [2, 2, 2, 1]
     for retriever in ("dense", "fusion"):
         found = cli("wiki", "search", "Zebra: Zebras eat grass all day.", "--retriever", retriever)["sentences"]
