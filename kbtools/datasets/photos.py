@@ -13,7 +13,8 @@ from kbtools.datasets.image_keys import coco_id, image_key
 from kbtools.errors import BadInput
 from kbtools.files.durable import sha256
 
-SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
+PHONE_SUFFIXES = (".heic", ".heif", ".avif")
+SUFFIXES = (".jpg", ".jpeg", ".png", *PHONE_SUFFIXES, ".webp", ".bmp", ".gif", ".tif", ".tiff")
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +57,12 @@ def photos_of(images: Collection[str], photos: Mapping[str, Path]) -> dict[str, 
         return found
     matched_paths = set(found.values())
     other_images = [image for image in images if image not in found]
-    other_photos = {key: path for key, path in by_key.items() if path not in matched_paths}
+    # A phone's original often lies beside its converted copy, and must not make that ambiguous.
+    converted = {path.with_suffix("") for path in photos.values() if path.suffix.lower() not in PHONE_SUFFIXES}
+    originals = {
+        path for path in photos.values() if path.suffix.lower() in PHONE_SUFFIXES and path.with_suffix("") in converted
+    }
+    other_photos = {key: path for key, path in by_key.items() if path not in matched_paths and path not in originals}
     return found | _match_loosely(other_images, other_photos)
 
 
