@@ -76,8 +76,14 @@ class Application(typer.Typer):
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         gc.set_threshold(50_000)  # imports make many objects and no garbage
-        atexit.register(gc.freeze)  # the process is ending, so its last collection frees nothing of use
+        atexit.register(_skip_last_collection)
         return super().__call__(*arguments, **options)
+
+
+def _skip_last_collection() -> None:
+    """Freeze all objects as the process ends, unless Triton is loaded: it would report its own as leaked."""
+    if "triton" not in sys.modules:
+        gc.freeze()
 
 
 class CommandsByJob(TyperGroup):
