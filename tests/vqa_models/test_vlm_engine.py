@@ -14,8 +14,9 @@ from kbtools.training.runtime import Runtime
 from vqa_models.vlm import decoding
 from vqa_models.vlm.answers import Proposal, merge_answers
 from vqa_models.vlm.cache import CACHE_FILE, CachedModel
+from vqa_models.vlm.cpu_model import attend_head_by_head
 from vqa_models.vlm.model import VisionLanguageModel
-from vqa_models.vlm.packing import PackedLinear, can_pack
+from vqa_models.vlm.packing import Bf16Linear, Fp16Linear, can_pack_bf16, can_pack_fp16
 from vqa_models.vlm.quantization import Int8Linear, can_quantize
 from vqa_models.vlm.query import LazyPhoto, Query
 
@@ -218,13 +219,33 @@ def test_bf16_gives_nearly_the_same_scores(folders, engine, query):
     assert in_bf16.score(query, ["cat", "dog"]) == pytest.approx(engine.score(query, ["cat", "dog"]), rel=0.3, abs=0)
 
 
-@pytest.mark.skipif(not can_pack(torch.device("cpu")), reason="FBGEMM needs an x86 processor")
+@pytest.mark.skipif(not can_pack_fp16(), reason="FBGEMM needs an x86 processor")
 def test_a_packed_layer_equals_the_linear_layer():
     torch.manual_seed(0)
     linear = torch.nn.Linear(24, 10).bfloat16().float()
     inputs = torch.randn(2, 3, 24)
-    torch.testing.assert_close(PackedLinear(linear)(inputs), linear(inputs))
-    torch.testing.assert_close(PackedLinear(linear).weight, linear.weight)
+    torch.testing.assert_close(Fp16Linear(linear)(inputs), linear(inputs))
+    torch.testing.assert_close(Fp16Linear(linear).weight, linear.weight)
+
+
+@pytest.mark.skipif(not can_pack_bf16(), reason="needs a processor with bf16")
+def test_a_packed_bf16_layer_equals_the_linear_layer():
+    torch.manual_seed(0)
+    linear = torch.nn.Linear(24, 10).bfloat16()
+    inputs = torch.randn(2, 3, 24).bfloat16()
+    torch.testing.assert_close(Bf16Linear(linear)(inputs), linear(inputs))
+    assert torch.equal(Bf16Linear(linear).weight, linear.weight)
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+@pytest.mark.parametrize("mask", [None, torch.tensor([True, True, False, True, False]).expand(2, 1, 5, 5)])
+def test_attention_head_by_head_equals_the_fused_kernel(mask, is_causal):
+    query, key, value = torch.randn(3, 2, 4, 5, 8, generator=torch.Generator().manual_seed(0))
+    output, _ = attend_head_by_head(torch.nn.Identity(), query, key, value, mask, is_causal=is_causal, scaling=0.2)
+    expected = torch.nn.functional.scaled_dot_product_attention(
+        query, key, value, mask, is_causal=is_causal and mask is None, scale=0.2
+    )
+    torch.testing.assert_close(output, expected.transpose(1, 2))
 
 
 @pytest.mark.skipif(not can_quantize(), reason="needs oneDNN")
@@ -238,7 +259,7 @@ def test_an_int8_layer_stays_close_despite_huge_channels_and_means():
     assert errors.std() < 0.02  # the ordinary channels alone vary the outputs by 0.6
 
 
-@pytest.mark.skipif(not (can_quantize() and can_pack(torch.device("cpu"))), reason="needs an x86 processor")
+@pytest.mark.skipif(not (can_quantize() and can_pack_fp16()), reason="needs an x86 processor")
 def test_without_bf16_the_default_quantizes_only_the_image_encoder(folders, engine, query, monkeypatch):
     monkeypatch.setattr(Runtime, "uses_bf16", False)
     default = VisionLanguageModel(folders["idefics3"], Runtime("cpu"))

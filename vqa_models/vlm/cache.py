@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 CACHE_FILE = "vlm.sqlite"
 ADAPTER_FILE = "adapter_model.safetensors"  # peft's name for it
-ENGINE_VERSION = 2  # raise it when a change gives other proposals or scores for the same prompt
+ENGINE_VERSION = 3  # raise it when a change gives other proposals or scores for the same prompt
 
 Item = TypeVar("Item")
 

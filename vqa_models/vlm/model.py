@@ -17,6 +17,7 @@ from kbtools.runtime.pretrained import from_pretrained, pin, quiet_transformers,
 from kbtools.text.words import words
 from kbtools.training.runtime import Runtime
 from vqa_models.vlm.answers import Proposal, merge_answers, spell
+from vqa_models.vlm.cpu_model import speed_up_bf16, speed_up_fp32
 from vqa_models.vlm.decoding import (
     GenerateDecoder,
     PhotoPrefix,
@@ -27,10 +28,9 @@ from vqa_models.vlm.decoding import (
     supports_tree_decoding,
 )
 from vqa_models.vlm.fetching import fetch_weights
-from vqa_models.vlm.packing import can_pack, pack_linear_layers
+from vqa_models.vlm.packing import can_pack_bf16, can_pack_fp16
 from vqa_models.vlm.precision import batch_size_of, precision_of
 from vqa_models.vlm.prompt import ChatTemplate
-from vqa_models.vlm.quantization import can_quantize, quantize_encoder
 from vqa_models.vlm.query import BEAMS, AnswerModel, LazyPhoto, Query
 
 MAX_CACHED_PHOTOS = 8
@@ -173,19 +173,13 @@ def load_processor(name: str) -> Any:
 
 def _load_model(name: str, runtime: Runtime, adapter: Path | None) -> Any:
     device = runtime.torch_device
-    if runtime.uses_bf16 or not can_pack(device):
-        dtype = torch.bfloat16 if runtime.uses_bf16 else torch.float32
-        return _load_weights(name, dtype, adapter).to(device)
+    if runtime.uses_bf16:
+        model = _load_weights(name, torch.bfloat16, adapter).to(device)
+        return speed_up_bf16(model) if device.type == "cpu" and can_pack_bf16() else model
+    if device.type != "cpu" or not can_pack_fp16():
+        return _load_weights(name, torch.float32, adapter).to(device)
     # Packed straight from the checkpoint's own precision, so that no fp32 copy of the whole model is ever made.
-    model = _load_weights(name, "auto", adapter)
-    image_encoder = model.get_encoder(modality="image")
-    if precision_of(runtime) == "int8" and can_quantize() and image_encoder is not model:
-        quantize_encoder(image_encoder)
-    pack_linear_layers(model)
-    for module in model.modules():
-        if isinstance(module, torch.nn.Conv2d):  # so that a ViT's patch tokens come out contiguous
-            module.weight.data = module.weight.data.contiguous(memory_format=torch.channels_last)
-    return model.float()
+    return speed_up_fp32(_load_weights(name, "auto", adapter), quantize_encoder=precision_of(runtime) == "int8")
 
 
 def _load_weights(name: str, dtype: torch.dtype | str, adapter: Path | None) -> Any:

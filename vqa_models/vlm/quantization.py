@@ -7,7 +7,6 @@ scaled token by token. The language model is left alone: with centring, a token'
 
 import torch
 from torch import Tensor, nn
-from transformers.activations import GELUTanh
 
 OUTLIER_CHANNELS = 30
 MIN_SCALE = 1e-10
@@ -63,14 +62,3 @@ class Int8Linear(nn.Module):
 def can_quantize() -> bool:
     """Return whether torch has oneDNN's int8 kernels."""
     return torch.backends.mkldnn.is_available() and hasattr(torch.ops.onednn, "qlinear_pointwise")
-
-
-def quantize_encoder(module: nn.Module) -> None:
-    """Replace every plain `nn.Linear` inside an image encoder with an `Int8Linear`."""
-    for name, child in module.named_children():
-        if type(child) is nn.Linear:
-            setattr(module, name, Int8Linear(child))
-        elif type(child) is GELUTanh:  # on a CPU the exact function is twice as fast as this approximation of it
-            setattr(module, name, nn.GELU())
-        else:
-            quantize_encoder(child)
