@@ -54,12 +54,17 @@ def regular_forms(word: str) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=1 << 16)
-def base_forms(word: str) -> tuple[str, ...]:
-    """Guess a lower-case word's base forms, likeliest first: the lemmatiser's, then those of the suffix rules."""
+def lemma(word: str) -> str:
+    """Return a lower-case word's base form by the lemmatiser, or the word itself if that knows none."""
     import simplemma  # its dictionary takes a moment to load, which most commands never need
 
-    lemma = _PREFERRED_LEMMAS.get(word) or simplemma.lemmatize(word, lang="en").lower()
-    return tuple(form for form in dict.fromkeys([lemma, *regular_forms(word)]) if form != word)
+    return _PREFERRED_LEMMAS.get(word) or simplemma.lemmatize(word, lang="en").lower()
+
+
+@lru_cache(maxsize=1 << 16)
+def base_forms(word: str) -> tuple[str, ...]:
+    """Guess a lower-case word's base forms, likeliest first: the lemmatiser's, then those of the suffix rules."""
+    return tuple(form for form in dict.fromkeys([lemma(word), *regular_forms(word)]) if form != word)
 
 
 def singulars(word: str) -> Iterator[str]:

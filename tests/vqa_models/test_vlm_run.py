@@ -11,8 +11,7 @@ from tiny_vlm import save_tiny_vlm
 import kbtools
 from kbtools.datasets.example import Example
 from kbtools.errors import BadInput, MissingArtifact, NetworkError
-from kbtools.evaluation.answers import AnswerVocabulary
-from vqa_models.runs.photo_split import dataset_form
+from kbtools.evaluation.answer_forms import AnswerForms
 from vqa_models.vlm import fetching, precision
 from vqa_models.vlm.answers import Proposal
 from vqa_models.vlm.model import VisionLanguageModel
@@ -159,11 +158,20 @@ def test_a_changed_photo_or_model_is_answered_again(workspace, pets, scripted, p
 
 @pytest.mark.parametrize(
     ("text", "form"),
-    [("weddings", "wed"), ("the wedding", "wed"), ("wedding bus", "wed bus"), ("two", "2"), ("3.5", "3.5")],
+    [
+        *[("weddings", "wed"), ("the wedding", "wed"), ("wedding bus", "wed bus"), ("two", "2"), ("wed", "wed")],
+        *[("udders", "udder"), ("knitting needles", "knit needle")],  # words that no training answer has
+        *[(text, text) for text in ("3.5", "$2", "octopus", "nativity", "don't run")],
+    ],
 )
 def test_free_text_takes_the_datasets_form(text, form):
-    examples = [Example(1, "a", "What?", ("wed", "2"), ("wedding", "2"))]
-    assert dataset_form(text, AnswerVocabulary.from_examples(examples)) == form
+    examples = [Example(1, "a", "What?", ("wed", "2", "dog", "native"), ("wedding", "2", "dogs", "native"))]
+    assert AnswerForms(examples)(text) == form
+
+
+def test_a_dataset_that_keeps_plurals_gets_them():
+    to_form = AnswerForms([Example(1, "a", "What?", ("dogs", "cat"))])
+    assert [to_form(text) for text in ("udders", "dog", "cats")] == ["udders", "dogs", "cat"]
 
 
 def test_a_trained_run_is_scored_on_another_dataset_from_its_photos(workspace, import_table):

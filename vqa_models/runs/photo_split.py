@@ -8,10 +8,8 @@ from typing import Any
 from kbtools.datasets.dataset import Dataset
 from kbtools.datasets.example import Example
 from kbtools.datasets.subset import digest_questions
-from kbtools.evaluation.accuracy import normalise_answer
-from kbtools.evaluation.answers import AnswerVocabulary
+from kbtools.evaluation.answer_forms import AnswerForms
 from kbtools.evaluation.metrics import metric_of
-from kbtools.text.words import words
 from kbtools.vision.dataset_photos import require_photos
 from kbtools.vision.photos import read_photo
 from kbtools.vision.store import FeatureStore
@@ -73,26 +71,17 @@ class PhotoSplit:
     def best_answers(self, predictor: Predictor[Any], examples: list[Example]) -> list[str]:
         """Return a model's best answer to each example, in the dataset's own form."""
         replies = self.replies(predictor, examples, explain=False)
-        return [dataset_form(reply.answers[0].answer, self._training_answers) for reply in replies]
+        return [self._to_dataset_form(reply.answers[0].answer) for reply in replies]
 
     def _identities(self, image: str) -> frozenset[str]:
         return self.dataset.image_identities(image, self.photos[image].digest) | self._stored_identities(image)
 
     @cached_property
-    def _training_answers(self) -> AnswerVocabulary:
-        return training_answers(self.dataset, self.split)
+    def _to_dataset_form(self) -> AnswerForms:
+        return training_forms(self.dataset, self.split)
 
 
-def training_answers(dataset: Dataset, split: str) -> AnswerVocabulary:
-    """Return a dataset's training answers, less those of the split being scored, which may be the held-out one."""
+def training_forms(dataset: Dataset, split: str) -> AnswerForms:
+    """Return the forms of a dataset's training answers, less those of the split being scored, if it is held out."""
     scored = set(dataset.examples(split))
-    return AnswerVocabulary.from_examples([each for each in dataset.all_training_examples() if each not in scored])
-
-
-def dataset_form(text: str, vocabulary: AnswerVocabulary) -> str:
-    """Write free text as a dataset's training answers write it, or leave it as it is where they do not tell."""
-    if label := vocabulary.find_label(text) or vocabulary.find_label(normalise_answer(text)):
-        return label
-    word_by_word = vocabulary.to_label(text)
-    # Splitting into words loses punctuation that the scorer keeps, as in "3.5".
-    return text if words(word_by_word) == words(text) else word_by_word
+    return AnswerForms([each for each in dataset.all_training_examples() if each not in scored])

@@ -18,7 +18,7 @@ from kbtools.workspace.outputs import output_file
 from kbtools.workspace.workspace import WorkspaceLike, as_workspace
 from vqa_models.runs.leaks import scorable_examples
 from vqa_models.runs.naming import VLM_RUN
-from vqa_models.runs.photo_split import dataset_form, training_answers
+from vqa_models.runs.photo_split import training_forms
 from vqa_models.vlm.candidate_files import read_candidates
 from vqa_models.vlm.variant import choose_variant
 
@@ -98,7 +98,7 @@ def rerank(
     weights = shipped_weights()
     verifier = weights.verifiers[sources_name(in_use.sources)]
     labels = ImageLabels(knowledge_base, opened, examples, labels_from)
-    vocabulary = training_answers(opened, split)
+    to_dataset_form = training_forms(opened, split)
 
     best_answers = {}
     with (
@@ -116,7 +116,7 @@ def rerank(
             best_answers[example] = best.answer
             line = {
                 "question_id": example.id,
-                "answer": dataset_form(best.answer, vocabulary),
+                "answer": to_dataset_form(best.answer),
                 "candidates": [{"answer": candidate.answer, "score": round(score, 4)} for candidate, score in ranked],
                 **supporting_evidence(verifier, best, lookup),
             }
@@ -127,7 +127,7 @@ def rerank(
     changed = sum(stem_answer(best_answers[example]) != stem_answer(first_answers[example]) for example in examples)
     result = RerankResult(output=str(output), questions=len(examples), changed=changed)
     before, after = (
-        metric_of(opened).accuracy([dataset_form(answers[example], vocabulary) for example in scorable], scorable)
+        metric_of(opened).accuracy([to_dataset_form(answers[example]) for example in scorable], scorable)
         for answers in (first_answers, best_answers)
     )
     if before is not None and after is not None:
