@@ -1,6 +1,7 @@
 """The `build-conceptnet` command: turn a dump into a graph, embeddings and their index."""
 
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict, cast
 
@@ -9,7 +10,7 @@ from kbtools.conceptnet.config import GraphConfig
 from kbtools.conceptnet.database import GRAPH_FILE, connect
 from kbtools.conceptnet.pipeline import GraphMetrics, build_graph, edit_graph
 from kbtools.conceptnet.store import check_target, copy_graph
-from kbtools.console.messages import argument, command, setting
+from kbtools.console.messages import INSTALL_MODELS, argument, command, setting
 from kbtools.console.progress import log
 from kbtools.datasets.dataset import Dataset
 from kbtools.editing import apply_edits, edits_in_use, graph_locked
@@ -146,6 +147,11 @@ def build_conceptnet(
     if init:
         check_word_vectors(Path(init))
     if until != "graph":
+        if not find_spec("torch"):
+            raise BadInput(
+                f"Training the embeddings needs torch. For the graph alone, add {argument('until', 'graph')}. "
+                f"To install torch, run in the clone of kbtools: {INSTALL_MODELS}"
+            )
         log.info("Embeddings will train on the %s", runtime.torch_device.type.upper())
     engine = connect(db) if db else None
     if engine:

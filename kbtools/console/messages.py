@@ -5,6 +5,8 @@ import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+INSTALL_MODELS = "pip install --group models"  # adds torch and the rest to the install without them
+
 _PLACEHOLDER = re.compile(r"[A-Z][A-Z_]*")
 _RUNTIME_ARGUMENTS = ("device", "precision")
 

@@ -97,6 +97,8 @@ def explain_load_errors(source: str) -> Iterator[None]:
 
     try:
         yield
+    except ModuleNotFoundError:
+        raise  # the install is at fault, and not the model
     except (OSError, ValueError, ImportError, SafetensorError) as error:
         cause = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise BadInput(

@@ -16,6 +16,7 @@ from kbtools.console.progress import log
 from kbtools.errors import BadInput, KbtoolsError
 from kbtools.files.durable import atomic_write, sync
 from kbtools.runtime.distributed import Ranks, join_process_group
+from kbtools.runtime.threads import no_spinning
 from kbtools.workspace.artifact import Artifact, Recipe, recorded_inputs, verify_all, write_manifest
 from kbtools.workspace.ref_store import RefStore
 
@@ -65,7 +66,7 @@ class Workspace(RefStore):
             distributed: Under torchrun, run `build` on every rank. The ranks share `stage.work`, and only rank 0's
                 `stage.out` is kept. Otherwise one rank builds while the others wait for its lock.
         """
-        with join_process_group() if distributed else nullcontext(Ranks()) as ranks:
+        with join_process_group() if distributed else nullcontext(Ranks()) as ranks, no_spinning():
             if ranks.is_main:
                 return self._publish_on_main_rank(recipe, build, ranks)
             return self._publish_on_other_rank(build, ranks)
