@@ -1,6 +1,5 @@
 """The plain retrievers, with no re-ranking: those that `wiki search` offers and ArticleNet is trained on."""
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -40,7 +39,12 @@ class Bm25Retriever:
 
     def retrieve(self, queries: Sequence[Query], count: int) -> Iterator[list[Hit]]:
         """Yield each query's best hits, searching on several threads."""
-        with ThreadPoolExecutor(os.cpu_count()) as pool:  # tantivy searches without the GIL
+        if len(queries) == 1:  # importing loky would take longer than the search
+            yield self._search(queries[0], count)
+            return
+        from loky import cpu_count
+
+        with ThreadPoolExecutor(cpu_count()) as pool:  # tantivy searches without the GIL
             yield from pool.map(partial(self._search, count=count), queries)
 
     def _search(self, query: Query, count: int) -> list[Hit]:

@@ -4,7 +4,6 @@ A photo is known by its content, and goes through each model only once. In this 
 field in `ExtractionConfig`: "detector", "backbone" or "captioner".
 """
 
-import os
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from loky import cpu_count
 from PIL import Image
 
 from kbtools.console.messages import argument
@@ -89,7 +89,7 @@ class Extractor:
             return
         model = self.load(role)
         batches: dict[tuple[int, ...], dict[str, _ModelInput]] = {}
-        with reuse_freed_memory(), ThreadPoolExecutor(os.cpu_count()) as pool:
+        with reuse_freed_memory(), ThreadPoolExecutor(cpu_count()) as pool:
             inputs = prefetch(partial(_read_input, model), photos.values(), pool, PREFETCH_BATCHES * model.batch_size)
             for key, model_input in zip(photos, inputs, strict=True):
                 if isinstance(model_input, BadInput):
