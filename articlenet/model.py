@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import PackedSequence
 from articlenet.config import ArticleNetConfig
 from kbtools.layers.dropout import Dropout
 from kbtools.layers.masking import masked_mean
+from kbtools.layers.recurrent import Gru
 from kbtools.layers.regions import region_vectors, region_width
 from kbtools.layers.words import WordTable
 from kbtools.training.task import Batch
@@ -54,7 +55,7 @@ class ArticleNet(nn.Module):
         context_width = config.context_width
         self.words = WordTable(words, word_width)
         self.dropout = Dropout(config.dropout)
-        self.question_gru = nn.GRU(word_width, context_width, batch_first=True)
+        self.question_gru = Gru(word_width, context_width, batch_first=True)
         self.question = self._hidden_layer(context_width, context_width)
         self.image = self._hidden_layer(region_width(word_width, pixel_width), context_width)
         self.context = self._hidden_layer(2 * context_width, context_width)
@@ -136,7 +137,7 @@ def _pool_word_scores(word_logits: Tensor, token_row: Tensor, rows: int) -> Tens
     return (torch.stack([sums, maxima], 1) + 1e-4).log() / 2 + 1
 
 
-class PackedGru(nn.GRU):
+class PackedGru(Gru):
     """A one-layer GRU over packed sequences, with a faster backward pass on a CPU than torch's."""
 
     weight_ih_l0: Tensor

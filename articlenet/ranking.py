@@ -13,7 +13,8 @@ from kbtools.training.batches import Arrays, sequential_batches
 from kbtools.training.runtime import Runtime
 
 TOP_WORDS = 20
-MAX_BATCH_STATES = {"cpu": 1 << 17, "cuda": 1 << 22}  # rows times width; on a CPU, a GRU step then fits the cache
+# Rows times width. On a CPU, a GRU step then fits the cache.
+MAX_BATCH_STATES = {"cpu": 1 << 17, "cuda": 1 << 22, "mps": 1 << 20}
 NONE = -1  # the id in an empty slot
 
 

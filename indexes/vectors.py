@@ -76,7 +76,10 @@ def build(vectors_file: Path, folder: Path, rows: int | None = None, allow_gpu: 
         vectors_file: A .npy file of vectors [N, D].
         folder: Where the index is written.
         rows: Index only this many of the first rows.
-        allow_gpu: Cluster on the GPUs, if faiss has any.
+        allow_gpu: Cluster on the first GPU, if faiss has one.
+
+    Raises:
+        RuntimeError: The GPU is full, or gave wrong results.
     """
     import faiss
 
@@ -123,7 +126,8 @@ def _build_ivf_pq(vectors: np.ndarray, on_gpu: bool) -> Any:
     sample = np.sort(np.random.default_rng(0).permutation(rows)[: 64 * cells])
     # Clustering and assigning to cells are nearly all of the work, and both go through the quantizer.
     cpu_quantizer = index.quantizer
-    gpu_quantizer = faiss.index_cpu_to_all_gpus(faiss.IndexFlatIP(dim)) if on_gpu else None
+    resources = faiss.StandardGpuResources() if on_gpu else None
+    gpu_quantizer = faiss.index_cpu_to_gpu(resources, 0, faiss.IndexFlatIP(dim)) if on_gpu else None
     index.quantizer = gpu_quantizer or cpu_quantizer
     try:
         index.train(_pad_width(l2_normalize(vectors[sample])))
@@ -133,6 +137,10 @@ def _build_ivf_pq(vectors: np.ndarray, on_gpu: bool) -> Any:
         index.quantizer = cpu_quantizer
     if gpu_quantizer:
         cpu_quantizer.add(faiss.index_gpu_to_cpu(gpu_quantizer).reconstruct_n(0, cells))
+        queries = _pad_width(l2_normalize(vectors[sample[:RECALL_QUERIES]]))
+        on_cpu = cpu_quantizer.search(queries, 1)[0]
+        if not np.allclose(gpu_quantizer.search(queries, 1)[0], on_cpu, atol=1e-2):
+            raise RuntimeError("the GPU and the CPU disagree on the nearest centroids")
     return index
 
 

@@ -24,6 +24,7 @@ from kbtools.files.download import download_if_url, download_url
 from kbtools.files.sql import redacted_url
 from kbtools.files.streams import read_phrases, require_file
 from kbtools.runtime.config import as_list, choose, comma_separated, override
+from kbtools.runtime.distributed import Ranks
 from kbtools.text.words import content_words
 from kbtools.training.runtime import Runtime
 from kbtools.vision.store import FeatureStore
@@ -153,7 +154,8 @@ def build_conceptnet(
                 f"To install torch, run in the clone of kbtools: {INSTALL_MODELS}"
             )
         log.info("Embeddings will train on the %s", runtime.torch_device.type.upper())
-    engine = connect(db) if db else None
+    # Under torchrun every rank comes here, and their copies would wait for each other's locks.
+    engine = connect(db) if db and Ranks.launched().is_main else None
     if engine:
         check_target(engine)
 

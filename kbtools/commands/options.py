@@ -42,7 +42,7 @@ ColumnOrder = Annotated[
 class DeviceOptions(Command):
     """For a command that runs a model. The function gets a `Runtime`."""
 
-    device: Annotated[str, Option(help="auto, cpu or cuda.", rich_help_panel=HARDWARE_PANEL)] = "auto"
+    device: Annotated[str, Option(help="auto, cpu, cuda or mps.", rich_help_panel=HARDWARE_PANEL)] = "auto"
 
     def arguments(self) -> dict[str, Any]:
         from kbtools.training.runtime import Runtime

@@ -92,7 +92,6 @@ def build_index(workspace: Workspace, embeddings: Artifact, runtime: Runtime, en
         runtime: The text encoder's device and precision. faiss may use a GPU unless the device is "cpu".
         encoder: The pinned name of a text encoder, to join its vectors with the graph's. Default: the graph's alone.
     """
-    allow_gpu = runtime.device != "cpu"
     graph = embeddings.input("graph")
 
     def build(stage: Stage) -> dict[str, Any]:
@@ -111,6 +110,7 @@ def build_index(workspace: Workspace, embeddings: Artifact, runtime: Runtime, en
         degrees = np.bincount(triples[:, ::2].ravel())
         # Concepts are numbered by degree, so the common ones are the first rows.
         num_common = max(MIN_COMMON_CONCEPTS, int(np.count_nonzero(degrees >= MIN_COMMON_DEGREE)))
+        allow_gpu = runtime.share_gpu()
         reports = {ALL_INDEX: build_in_subprocess(vectors_file, stage.out / ALL_INDEX, None, allow_gpu)}
         if num_common < len(degrees):
             reports[COMMON_INDEX] = build_in_subprocess(vectors_file, stage.out / COMMON_INDEX, num_common, allow_gpu)

@@ -97,15 +97,15 @@ class LinkRanking:
         target_scores = score(targets).diagonal()[:, None]
         positions, query_rows = concat_ranges(self.answer_starts[block], self.answer_stops[block])
         answers = self.answers[positions]
-        ranked_above = torch.zeros(len(queries), dtype=torch.float64, device=queries.device)
+        ranked_above = []
         for start in range(0, len(concepts), CANDIDATE_BATCH_SIZE):
             stop = start + CANDIDATE_BATCH_SIZE
             # 1 beats the target, 0 ties, -1 loses.
             signs = score(slice(start, stop)).sub_(target_scores).sign_()
             in_chunk = (answers >= start) & (answers < stop)
             signs[query_rows[in_chunk], answers[in_chunk] - start] = -1  # true answers never count against the target
-            ranked_above += (signs.sum(1) + signs.shape[1]) / 2
-        return 1 + ranked_above
+            ranked_above.append((signs.sum(1) + signs.shape[1]) / 2)
+        return 1 + torch.stack(ranked_above).cpu().double().sum(0)  # Apple's GPU has no float64
 
 
 def _query_keys(triples: np.ndarray, num_relations: int) -> np.ndarray:

@@ -9,12 +9,12 @@ import torch
 from sentence_transformers import SentenceTransformer
 
 from kbtools.runtime.allocator import reuse_freed_memory
-from kbtools.runtime.pretrained import explain_load_errors, locate, quiet_transformers
+from kbtools.runtime.pretrained import NO_HUB_KERNELS, explain_load_errors, locate, quiet_transformers
 from kbtools.training.runtime import Runtime
 
 MAX_TOKENS = 96
-BATCH_SIZES = {"cpu": 64, "cuda": 1024}
-BATCH_TOKENS = {"cpu": 1024, "cuda": 65_536}
+BATCH_SIZES = {"cpu": 64, "cuda": 1024, "mps": 256}
+BATCH_TOKENS = {"cpu": 1024, "cuda": 65_536, "mps": 8192}
 E5_PROMPTS = {"query": "query: ", "document": "passage: "}
 
 
@@ -28,6 +28,7 @@ class SentenceEncoder:
     """
 
     def __init__(self, name: str, runtime: Runtime, mean_pooling: bool = False) -> None:
+        runtime = runtime.for_inference()
         source, commit = locate(name)
         with explain_load_errors(source), quiet_transformers():
             self.model = SentenceTransformer(
@@ -35,7 +36,7 @@ class SentenceEncoder:
                 revision=commit,
                 device=str(runtime.torch_device),
                 trust_remote_code=False,
-                model_kwargs={"dtype": torch.bfloat16 if runtime.uses_bf16 else torch.float32},
+                model_kwargs=NO_HUB_KERNELS | {"dtype": torch.bfloat16 if runtime.uses_bf16 else torch.float32},
             )
         self.model.eval()
         self.model.max_seq_length = min(MAX_TOKENS, self.model.max_seq_length or MAX_TOKENS)

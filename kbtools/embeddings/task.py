@@ -1,6 +1,6 @@
 """Link prediction as a task for the training core."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from kbtools.embeddings.config import KgeConfig
 from kbtools.embeddings.losses import n3, sampled_softmax
 from kbtools.embeddings.scorers import SCORERS
 from kbtools.training.batches import Arrays, Batches
+from kbtools.training.compiling import CheckedCompile
 from kbtools.training.optim import RowAdagrad, SparseTable
 from kbtools.training.runtime import Runtime
 from kbtools.training.task import Batch, Optimizer, Task
@@ -33,7 +34,7 @@ class KgeTask(Task):
         noise = torch.randn(2 * num_relations, len(identity))
         std = self.scorer.init_std
         self.relations = nn.Parameter(std * noise if config.for_ranking else identity + std / 5 * noise)
-        self.loss = torch.compile(KgeTask._loss, dynamic=False) if compiled else KgeTask._loss
+        self.loss = CheckedCompile(KgeTask._loss, _try_loss, "the loss") if compiled else KgeTask._loss
         self.validate: Callable[[Runtime], dict[str, float]] | None = None
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
@@ -78,9 +79,22 @@ class KgeTask(Task):
             torch.optim.Adagrad([self.relations], learning_rate),
         ]
 
+    def padded_axes(self) -> Mapping[str, tuple[int, ...]]:
+        """Let the step run as a CUDA graph. Every batch has the same shape already."""
+        return {"triples": ()}
+
     def evaluate(self, runtime: Runtime) -> dict[str, float]:
         """Return the validation metrics, if `validate` has been set."""
         return self.validate(runtime) if self.validate else {}
+
+
+def _try_loss(
+    loss: Callable[..., Tensor], task: KgeTask, anchors: Tensor, relations: Tensor, negatives: Tensor
+) -> list[Tensor]:
+    """Return the value and the gradients that a version of `KgeTask._loss` gives, and accumulate none of them."""
+    value = loss(task, anchors, relations, negatives)
+    with torch.autocast(anchors.device.type, enabled=False):
+        return [value.detach(), *torch.autograd.grad(value, [anchors, negatives, task.relations])]
 
 
 class NegativeSampler:

@@ -1,6 +1,5 @@
 """Train embeddings on arrays of triples."""
 
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -31,9 +30,8 @@ def new_task(config: KgeConfig, num_triples: int, num_concepts: int, num_relatio
     description = f"A table of {num_concepts:,} vectors"
     runtime.require_memory(table_bytes, table_bytes + 16 * num_scores, description, size_remedy())
     seed_torch(config.seed)
-    can_compile = runtime.torch_device.type == "cuda" and find_spec("triton") is not None
     is_long_run = num_triples * config.epochs >= MIN_TRIPLES_TO_COMPILE
-    return KgeTask(config, num_concepts, num_relations, compiled=can_compile and is_long_run)
+    return KgeTask(config, num_concepts, num_relations, compiled=runtime.torch_device.type == "cuda" and is_long_run)
 
 
 def init_from_word_vectors(task: KgeTask, rows: np.ndarray, vectors: np.ndarray) -> None:

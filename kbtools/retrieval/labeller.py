@@ -48,7 +48,7 @@ class PhotoLabeller:
     def __init__(
         self, workspace: Workspace, graph: Artifact | None, runtime: Runtime | None = None, model: str | None = None
     ) -> None:
-        self.runtime = runtime or Runtime()
+        self.runtime = (runtime or Runtime()).for_inference()
         self.model_name = pin(model or os.environ.get("KBTOOLS_LABELLER") or DEFAULT_LABELLER)
         dtype = torch.bfloat16 if self.runtime.uses_bf16 else torch.float32
         self.model = from_pretrained(AutoModel, self.model_name, dtype=dtype).to(self.runtime.torch_device).eval()

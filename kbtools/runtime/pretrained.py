@@ -15,6 +15,9 @@ from typing import Any
 from kbtools.errors import BadInput
 
 _PINNED = re.compile(r"(.+)@([0-9a-f]{40})")
+# On a GPU, transformers would otherwise fetch and run kernels from the hub, whatever `trust_remote_code` says: for
+# common layers at each `.train()`, and for any attention or experts that the model's config.json names.
+NO_HUB_KERNELS: dict[str, Any] = {"use_kernels": False, "attn_implementation": None, "experts_implementation": None}
 
 
 def split_revision(name: str) -> tuple[str, str | None]:
@@ -74,7 +77,7 @@ def from_pretrained(loader: Any, name: str, **options: Any) -> Any:
     with explain_load_errors(source), quiet_transformers():
         if not loader.__name__.startswith("AutoModel"):
             return loader.from_pretrained(source, **options)
-        model, report = loader.from_pretrained(source, output_loading_info=True, **options)
+        model, report = loader.from_pretrained(source, output_loading_info=True, **NO_HUB_KERNELS | options)
     # Masked language models are saved without BERT's pooler, which nothing here reads.
     missing = sorted(key for key in report["missing_keys"] if not key.startswith("pooler."))
     if missing:

@@ -22,9 +22,10 @@ from kbtools.runtime.distributed import current_ranks
 from kbtools.runtime.prefetch import prefetch
 from kbtools.training.batches import Batches, MicroBatch
 from kbtools.training.checkpoint import RunState, require_room_for_checkpoints, restore_checkpoint, save_checkpoint
+from kbtools.training.cuda_graphs import CudaGraphStep
 from kbtools.training.optim import LrSchedule, constant
 from kbtools.training.runtime import Runtime
-from kbtools.training.step import add_metrics, make_train_step
+from kbtools.training.step import DdpStep, TrainStep, add_metrics
 from kbtools.training.task import Optimizer, Task
 from kbtools.training.weights import load_trainable_state_dict, require_pinned, trainable_state_dict
 
@@ -71,6 +72,7 @@ class FitResult:
         seconds: The whole training time, including that before a resume.
         epoch_seconds: The time of the training steps, for each epoch that this call finished.
         threads: torch's thread count. A seed repeats its result only at the same count.
+        replayed_steps: How many steps were replayed from a CUDA graph.
     """
 
     epoch: int
@@ -79,6 +81,7 @@ class FitResult:
     seconds: float
     epoch_seconds: list[float]
     threads: int = field(default_factory=torch.get_num_threads)
+    replayed_steps: int = 0
 
     def write_log(self, folder: Path) -> None:
         """Write `history` into `folder`, one JSON line for each epoch."""
@@ -144,7 +147,23 @@ def fit(task: Task, batches: Batches, schedule: Schedule, runtime: Runtime, fold
     if state.best_weights is not None:
         load_trainable_state_dict(task, state.best_weights)
     task.eval()
-    return FitResult(state.best_epoch, state.history[state.best_epoch - 1], state.history, state.seconds, epoch_seconds)
+    metrics = state.history[state.best_epoch - 1]
+    return FitResult(
+        state.best_epoch, metrics, state.history, state.seconds, epoch_seconds, replayed_steps=train_step.replayed_steps
+    )
+
+
+def make_train_step(
+    task: Task, optimizers: list[Optimizer], clip: float | None, micro_batches: int, runtime: Runtime
+) -> TrainStep:
+    """Return the fastest kind of step that suits the task, the device and the number of ranks."""
+    if current_ranks().count > 1:
+        return DdpStep(task, optimizers, clip, runtime)
+    # A graph would freeze the factor on the loss, which here changes from one pass to the next.
+    scales_loss = micro_batches > 1 or task.LOSS_MASK is not None
+    if runtime.uses_cuda_graphs and task.padded_axes() and not scales_loss:
+        return CudaGraphStep(task, optimizers, clip, runtime)
+    return TrainStep(task, optimizers, clip, runtime)
 
 
 def seed_torch(seed: int, step: int = 0, runtime: Runtime | None = None, rank: int = 0) -> None:
@@ -153,6 +172,8 @@ def seed_torch(seed: int, step: int = 0, runtime: Runtime | None = None, rank: i
     torch.default_generator.manual_seed(mixed_seed)
     if runtime and runtime.torch_device.type == "cuda":
         torch.cuda.manual_seed(mixed_seed)
+    elif runtime and runtime.torch_device.type == "mps":
+        torch.mps.manual_seed(mixed_seed)
 
 
 class _Checkpointer:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, distributed, nn
 
 from kbtools.runtime.distributed import current_ranks
+from kbtools.training.compiling import CheckedCompile
 
 # Epochs done, as a fraction -> the factor on every learning rate.
 LrSchedule = Callable[[float], float]
@@ -63,14 +64,14 @@ class RowAdagrad:
         table: The table to update.
         lr: The learning rate.
         start: The accumulators' initial value.
-        compiled: Run the update through `torch.compile`.
+        compiled: Run the update through `torch.compile`, if that works.
     """
 
     def __init__(self, table: SparseTable, lr: float, start: float = 1e-20, compiled: bool = False) -> None:
         self.table = table
         self.param_groups: list[dict[str, Any]] = [{"lr": lr}]
         self.squares = table.weight.new_full((len(table.weight),), start)
-        self.update = torch.compile(_update_rows, dynamic=False) if compiled else _update_rows
+        self.update = CheckedCompile(_update_rows, _try_update, "Adagrad") if compiled else _update_rows
 
     @torch.no_grad()
     def step(self) -> None:
@@ -83,7 +84,7 @@ class RowAdagrad:
         rate = self.squares.new_full((), self.param_groups[0]["lr"])
         self.update(self.table.weight, self.squares, gradients, rate)
 
-    def zero_grad(self) -> None:
+    def zero_grad(self, set_to_none: bool = True) -> None:
         """Drop the looked-up rows and their gradients."""
         self.table.gathered.clear()
 
@@ -109,6 +110,20 @@ def _update_rows(weight: Tensor, squares: Tensor, gradients: list[tuple[Tensor, 
         squares.index_add_(0, ids, torch.linalg.vector_norm(gradient, dim=1).square() / gradient.shape[1])
     for ids, gradient in gradients:
         weight.index_add_(0, ids, gradient.mul_((-lr * squares[ids].rsqrt())[:, None]))
+
+
+def _try_update(
+    update: Callable[..., None], weight: Tensor, squares: Tensor, gradients: list[tuple[Tensor, Tensor]], lr: Tensor
+) -> list[Tensor]:
+    """Return the changes that a version of `_update_rows` makes, and undo them. The table is too large to copy."""
+    rows = torch.cat([ids for ids, _ in gradients])
+    old_weight, old_squares = weight[rows], squares[rows]
+    try:
+        update(weight, squares, [(ids, gradient.clone()) for ids, gradient in gradients], lr)
+        return [weight[rows] - old_weight, squares[rows] - old_squares]
+    finally:
+        weight[rows] = old_weight
+        squares[rows] = old_squares
 
 
 class EmbeddingTable(nn.Module):

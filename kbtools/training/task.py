@@ -18,8 +18,8 @@ class Optimizer(Protocol):
     def step(self) -> Any:
         """Update the weights from their gradients."""
 
-    def zero_grad(self) -> None:
-        """Drop the gradients."""
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drop the gradients, or else fill the dense ones with zeros."""
 
     def state_dict(self) -> dict[str, Any]:
         """Return what a checkpoint must keep."""

@@ -61,7 +61,7 @@ def _build(stage: Stage, corpus: Corpus, name: str, runtime: Runtime) -> Mapping
                 bar.update(len(texts))
     width = mmap_array(shards[0]).shape[1]
     write_rows(stage.out / VECTORS_FILE, (count, width), np.float16, map(np.load, shards.values()))
-    return build_in_subprocess(stage.out / VECTORS_FILE, stage.out, allow_gpu=runtime.device != "cpu")
+    return build_in_subprocess(stage.out / VECTORS_FILE, stage.out, allow_gpu=runtime.share_gpu())
 
 
 def _texts(corpus: Corpus, ids: range) -> list[str]:

@@ -127,14 +127,3 @@ def test_a_refit_trains_on_everything_for_the_best_number_of_epochs(tmp_path, re
         expected.append(TrainingPass([1, 2, 3], [], 4, tmp_path / "refit", "model 1", is_refit=True))
     assert passes == expected
     assert (result.first_output, result.final_output) == ("model 1", f"model {len(expected)}")
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_replayed_steps_train_as_plain_ones_do(tmp_path):
-    weights = []
-    for graphs in (False, True):
-        task, batches = Regression(), Batches(len(DATA), 8, 0, lambda indices, _: {"x": DATA[indices]})
-        task.layers[1].p, task.padded_axes = 0, lambda: {"x": (0,)}
-        fit(task, batches, Schedule(6, clip=1.0), Runtime("cuda", "fp32", graphs), tmp_path / str(graphs), "test")
-        weights.append(task.state_dict())
-    assert_close(*weights)

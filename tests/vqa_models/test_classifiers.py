@@ -13,9 +13,9 @@ from torch.testing import assert_close
 from training_speed import synthetic_questions
 
 from kbtools.errors import BadInput
+from kbtools.training.cuda_graphs import pad_to_buckets
 from kbtools.training.loop import fit
 from kbtools.training.runtime import Runtime
-from kbtools.training.step import pad_to_buckets
 from kbtools.training.weights import load_weights, save_weights
 from vqa_models.catalog import CATALOG, ClassifierEntry
 from vqa_models.classification.architectures.mlp import Mlp

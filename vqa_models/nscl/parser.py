@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from kbtools.datasets.programs import TWO_INPUTS, Operation
 from kbtools.layers.dropout import Dropout
+from kbtools.layers.recurrent import Gru
 from vqa_models.nscl.config import NsclConfig
 from vqa_models.nscl.executor import lookup
 from vqa_models.nscl.grammar import ARGUMENT_KIND, FINAL_STATE, NO_STATE, grammar
@@ -70,7 +71,7 @@ class Parser(nn.Module):
         self.positions = nn.Embedding(MAX_TOKENS, config.position_width)
         self.dropout = Dropout(config.parser_dropout)
         input_width = config.word_width + config.position_width
-        self.encoder = nn.GRU(input_width, width // 2, batch_first=True, bidirectional=True)
+        self.encoder = Gru(input_width, width // 2, batch_first=True, bidirectional=True)
         # The paper's OpDecoder.
         self.choose_operation = nn.Sequential(nn.Linear(2 * width, width), nn.ReLU(), nn.Linear(width, len(Operation)))
         # Its ConceptDecoder: a pointer over the placeholders, with a learned penalty on distance.

@@ -8,7 +8,7 @@ from kbtools.training.runtime import Runtime
 Precision = Literal["bf16", "fp32", "int8"]
 
 # Questions in a batch are one sequence, so attention costs the square of their number.
-BATCH_SIZES = {"cpu": 4, "cuda": 32}
+BATCH_SIZES = {"cpu": 4, "cuda": 32, "mps": 4}
 
 
 def precision_of(runtime: Runtime) -> Precision:

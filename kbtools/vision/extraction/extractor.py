@@ -52,7 +52,7 @@ class Extractor:
 
     def __init__(self, config: ExtractionConfig, runtime: Runtime) -> None:
         self.config = config
-        self.runtime = runtime
+        self.runtime = runtime.for_inference()
         self._models: dict[str, ImageModel] = {}
 
     def load(self, role: str) -> ImageModel:

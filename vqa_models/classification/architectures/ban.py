@@ -9,6 +9,7 @@ from torch.nn.utils.parametrizations import weight_norm
 
 from kbtools.layers.dropout import Dropout
 from kbtools.layers.masking import last_valid_state, masked_mean, masked_softmax
+from kbtools.layers.recurrent import Gru
 from kbtools.layers.words import WordTable
 from vqa_models.classification.answer_head import AnswerHead
 from vqa_models.classification.architectures.counting import CountingModule
@@ -121,7 +122,7 @@ class Ban(Classifier):
             self.frozen_words = WordTable(shapes.words, shapes.word_width).requires_grad_(False)
         embedding_width = 2 * shapes.word_width if config.frozen_words else shapes.word_width
         self.word_dropout = Dropout(config.word_dropout)
-        self.gru = nn.GRU(embedding_width, width, batch_first=True)
+        self.gru = Gru(embedding_width, width, batch_first=True)
         rank = config.attention_rank * width
         self.attention = BilinearAttention(region_width, width, rank, config.glimpses, config.dropout)
         self.counter = CountingModule()

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from kbtools.errors import BadInput
 from kbtools.layers.dropout import Dropout
 from kbtools.layers.masking import last_valid_state, masked_mean, masked_softmax
+from kbtools.layers.recurrent import Lstm
 from vqa_models.classification.answer_head import AnswerHead
 from vqa_models.classification.batch import ClassifierBatch
 from vqa_models.classification.classifier import Classifier, Output, Shapes
@@ -120,7 +121,7 @@ class Ccan(Classifier):
         self.ablation = config.ablation
         self.input_dropout = Dropout(config.input_dropout)
         self.lstm_dropout = Dropout(config.lstm_dropout)
-        self.lstm = nn.LSTM(shapes.word_width, config.lstm_width, batch_first=True)
+        self.lstm = Lstm(shapes.word_width, config.lstm_width, batch_first=True)
         if config.ablation >= 2:
             self.word_scores = nn.Sequential(
                 _projection(config.lstm_width, config), nn.Linear(config.width, 1, bias=False)

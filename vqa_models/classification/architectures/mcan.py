@@ -6,6 +6,7 @@ from typing import ClassVar
 from torch import Tensor, nn
 
 from kbtools.layers.dropout import Dropout
+from kbtools.layers.recurrent import Lstm
 from kbtools.layers.words import WordTable
 from vqa_models.classification.answer_head import AnswerHead
 from vqa_models.classification.architectures.attention import AttentionalFlatten, BlockSizes, CoAttentionLayer
@@ -68,7 +69,7 @@ class LstmEncoder(nn.Module):
     def __init__(self, config: McanConfig, word_width: int) -> None:
         super().__init__()
         self.dropout = Dropout(config.word_dropout)
-        self.lstm = nn.LSTM(word_width, config.lstm_width, batch_first=True)
+        self.lstm = Lstm(word_width, config.lstm_width, batch_first=True)
         self.output = nn.Linear(config.lstm_width, config.width)
 
     def forward(self, embedded: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from torch import nn
 
 from kbtools.layers.dropout import Dropout
 from kbtools.layers.masking import last_valid_state, masked_mean
+from kbtools.layers.recurrent import Gru
 from vqa_models.classification.answer_head import AnswerHead
 from vqa_models.classification.batch import ClassifierBatch
 from vqa_models.classification.classifier import Classifier, Output, Shapes
@@ -61,7 +62,7 @@ class Mlp(Classifier):
         joint_width = 2 * config.input_width if self.SEES_IMAGE else config.input_width
         super().__init__(config, shapes, memory_key_width=joint_width)
         self.word_dropout = Dropout(config.word_dropout)
-        self.gru = nn.GRU(shapes.word_width, config.question_width, batch_first=True)
+        self.gru = Gru(shapes.word_width, config.question_width, batch_first=True)
         self.question = _dense(config.question_width, config.input_width, config.dropout)
         self.image = _dense(shapes.region_width, config.input_width, config.dropout) if self.SEES_IMAGE else None
         self.hidden = nn.Sequential(_dense(joint_width + self.recalled_width, config.width, config.dropout))

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from kbtools.layers.dropout import Dropout
 from kbtools.layers.masking import last_valid_state, masked_mean, masked_softmax
+from kbtools.layers.recurrent import Gru
 from vqa_models.classification.answer_head import AnswerHead
 from vqa_models.classification.batch import ClassifierBatch
 from vqa_models.classification.classifier import Classifier, Output, Shapes
@@ -89,7 +90,7 @@ class Mutan(Classifier):
         dropout = config.dropout
         self.word_dropout = Dropout(config.word_dropout)
         self.dropout = Dropout(dropout)
-        self.gru = nn.GRU(shapes.word_width, question_width, batch_first=True)
+        self.gru = Gru(shapes.word_width, question_width, batch_first=True)
 
         # The first fusion, of the question with each region, gives the attention.
         self.attended_regions = _projection(region_width, width, dropout)
