@@ -149,9 +149,10 @@ def build_conceptnet(
         check_word_vectors(Path(init))
     if until != "graph":
         if not find_spec("torch"):
+            graph_alone = command("build_conceptnet", until="graph")
             raise BadInput(
-                f"Training the embeddings needs torch. For the graph alone, add {argument('until', 'graph')}. "
-                f"To install torch, run in the clone of kbtools: {INSTALL_MODELS}"
+                f"Training the embeddings needs torch. Build the graph alone with {graph_alone}, or run in the clone "
+                f"of kbtools: {INSTALL_MODELS}"
             )
         log.info("Embeddings will train on the %s", runtime.torch_device.type.upper())
     # Under torchrun every rank comes here, and their copies would wait for each other's locks.

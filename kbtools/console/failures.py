@@ -12,16 +12,17 @@ from kbtools.errors import KbtoolsError
 
 _OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|bad_alloc")  # torch's ways to say it
 # The modules that the install without torch leaves out.
-TORCH_MODULES = (
-    "h5py huggingface_hub peft safetensors sentence_transformers sklearn timm torch torchvision transformers"
-)
+TORCH_MODULES = {
+    "h5py", "huggingface_hub", "peft", "safetensors", "sentence_transformers", "sklearn", "timm", "torch",
+    "torchvision", "transformers",
+}  # fmt: skip
 
 
 def describe_failure(error: Exception) -> str | None:
     """Return the message for an error, or None for a bug of ours, which should show its traceback."""
     if isinstance(error, KbtoolsError):
         return str(error)
-    if isinstance(error, ModuleNotFoundError) and error.name in TORCH_MODULES.split():
+    if isinstance(error, ModuleNotFoundError) and error.name in TORCH_MODULES:
         return f"This needs {error.name}, which is not installed. In the clone of kbtools, run: {INSTALL_MODELS}"
     if isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and _OUT_OF_MEMORY.search(str(error))):
         cause = str(error).partition(".")[0] or "no more was given"
