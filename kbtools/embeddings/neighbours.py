@@ -1,5 +1,6 @@
 """Search an index artifact for the concepts nearest to a vector. Nothing here imports torch."""
 
+import sys
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -15,6 +16,7 @@ INDEXED_VECTORS = "vectors.npy"
 ALL_INDEX = "all"
 COMMON_INDEX = "common"  # only the well-connected concepts of a large graph
 REMOVED = -1
+FAISS_CLASHES_WITH_TORCH = sys.platform == "darwin"  # two OpenMP runtimes in one process crash there
 
 Neighbours = tuple[np.ndarray, np.ndarray]  # ids and cosines, nearest first
 

@@ -12,7 +12,7 @@ from kbtools.conceptnet.graph import Graph
 from kbtools.conceptnet.lookups import CONCEPTS, EDGES, Concept
 from kbtools.conceptnet.terms import SYMMETRIC_RELATIONS, term_text, to_term, to_uri
 from kbtools.console.messages import command
-from kbtools.embeddings.neighbours import CONCEPT_VECTORS, ConceptIndex, nearest_among
+from kbtools.embeddings.neighbours import CONCEPT_VECTORS, FAISS_CLASHES_WITH_TORCH, ConceptIndex, nearest_among
 from kbtools.embeddings.relatedness import PhraseEncoder
 from kbtools.embeddings.scorers import SCORERS
 from kbtools.embeddings.tables import open_table
@@ -133,7 +133,7 @@ class ConceptSpace:
         require_at_least(1, limit=limit)
         concept = self.graph.concept(text)
         query = l2_normalize(self.relatedness_vectors[concept.id])
-        ids, cosines = self._require_index().search(query, limit + 1, rare)
+        ids, cosines = self._require_index().search(query, limit + 1, rare, in_worker=FAISS_CLASHES_WITH_TORCH)
         is_other = ids != concept.id
         return self._scored_concepts(ids[is_other][:limit], cosines[is_other][:limit])
 

@@ -66,6 +66,13 @@ def test_smoothing_in_chunks_matches_the_plain_equation(monkeypatch):
     np.testing.assert_allclose(smoothed, l2_normalize(centred + l2_normalize(sums)), atol=1e-5)
 
 
+def test_where_faiss_clashes_with_torch_similar_searches_in_a_worker(trained, monkeypatch):
+    expected = kbtools.ConceptSpace.open(trained).similar("giraffe")
+    monkeypatch.setattr("kbtools.embeddings.space.FAISS_CLASHES_WITH_TORCH", True)
+    monkeypatch.delattr("indexes.vectors.VectorIndex.open")  # in this process only
+    assert kbtools.ConceptSpace.open(trained).similar("giraffe") == expected
+
+
 def test_similar_relatedness_and_export_share_the_joined_vectors(cli, joined, demo_result, encoded, tmp_path):
     plain = kbtools.ConceptSpace.open(demo_result["workspace"])
     space = kbtools.ConceptSpace.open(joined)
