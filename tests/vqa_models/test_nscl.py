@@ -208,9 +208,10 @@ def test_other_settings_train(cli, tiny_resnet, tmp_path, options):
     assert result["training"]["unusable_questions"] == 0
 
 
-def test_the_detector_learns_from_the_runs_subset_and_backbone(cli, tiny_resnet, tmp_path):
+@pytest.mark.parametrize("subset", [{"train_fraction": 0.5, "max_pictures": 1}, {"max_pictures": 3}])
+def test_the_detector_learns_from_the_runs_subset_and_backbone(subset, cli, tiny_resnet, tmp_path):
     cli("import-dataset", "clevr", synthetic.clevr(tmp_path / "few", 7))
-    settings = {"backbone": tiny_resnet, "detector_epochs": 1, "epochs": 1, "train_fraction": 0.5}
+    settings = {"backbone": tiny_resnet, "detector_epochs": 1, "epochs": 1, **subset}
     run = cli.workspace.require("run", vqa_train(cli.workspace, "nscl", **settings)["run"])
     detector, dataset = run.input("detector"), Dataset.of(run)
     seen = training_images([detector])

@@ -48,6 +48,7 @@ class NsclConfig(RunConfig):
         backbone_rate: The backbone's learning rate; likewise `parser_rate` and `concept_rate`.
         batch_size: Pictures in a batch.
         questions_each: The most questions for each picture in a batch.
+        max_pictures: The most pictures to train on, unless `train_fraction` chooses them.
     """
 
     CHOICES: ClassVar[Mapping[str, tuple[str, ...]]] = {"supervision": ("answers", "programs")}
@@ -81,6 +82,7 @@ class NsclConfig(RunConfig):
     questions_each: int = 48
     epochs: int = 24
     detector_epochs: int = 20
+    max_pictures: int | None = 1000
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -129,5 +131,6 @@ PRESETS = {
         batch_size=2,
         questions_each=16,
         epochs=100,
+        max_pictures=None,
     ),
 }

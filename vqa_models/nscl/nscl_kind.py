@@ -1,11 +1,13 @@
 """The life of an NS-CL run: its inputs, its training, and its answers."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from kbtools.console.messages import argument, setting
+from kbtools.console.progress import log
 from kbtools.datasets.clevr import PROGRAMS_FILE
 from kbtools.datasets.dataset import Dataset
+from kbtools.datasets.subset import TrainingSubset
 from kbtools.errors import BadInput
 from kbtools.training.loop import FitResult
 from kbtools.training.runtime import Runtime
@@ -49,7 +51,7 @@ class NsclKind(ModelKind[NsclConfig]):
                 f"{dataset.name} has no programs to learn from. Leave out {setting('supervision', 'programs')}."
             )
         pictures = store_pictures(workspace, dataset, request.options.get("boxes"))
-        subset = request.training_subset(dataset, pictures)
+        subset = _training_subset(request, dataset, pictures)
         artifacts = {
             "dataset": dataset.artifact,
             "concepts": _store_vocabulary(workspace, vocabulary),
@@ -65,6 +67,20 @@ class NsclKind(ModelKind[NsclConfig]):
     def load(self, run: Artifact, runtime: Runtime, graph: Artifact | None = None) -> NsclPredictor:
         """Build the run's network, and load its weights."""
         return NsclPredictor(run, self.read_spec(run), runtime)
+
+
+def _training_subset(request: RunRequest[NsclConfig], dataset: Dataset, pictures: Artifact) -> TrainingSubset:
+    """Choose the training pictures. The small model needs a few hundred, and all of CLEVR would take it days."""
+    config = request.config
+    subset = request.training_subset(dataset, pictures)
+    count = len({example.image for example in subset.train_examples})
+    if config.train_fraction < 1 or config.max_pictures is None or count <= config.max_pictures:
+        return subset
+    log.info(
+        "Training on %d of %d pictures. For all, add %s", config.max_pictures, count, setting("max_pictures", "none")
+    )
+    smaller = replace(config, train_fraction=config.max_pictures / count)
+    return replace(request, config=smaller).training_subset(dataset, pictures)
 
 
 def _store_vocabulary(workspace: Workspace, vocabulary: ConceptVocabulary) -> Artifact:
