@@ -1,11 +1,13 @@
 """Fixtures. No test reaches the network: every default address points at a closed loopback port."""
 
+import gzip
 import io
 import json
 import os
 import shutil
 import socket
 import threading
+import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from string import ascii_lowercase
@@ -20,6 +22,7 @@ from PIL import Image
 from tiny_vlm import save_tiny_vlm
 from typer.testing import CliRunner
 
+from kbtools.datasets.okvqa import file_names
 from kbtools.datasets.pipeline import import_dataset
 from kbtools.files import download
 from kbtools.retrieval import labeller
@@ -271,3 +274,34 @@ def import_table(workspace, write, photo):
         return folder
 
     return import_table
+
+
+@pytest.fixture
+def mirrors(server, dump, photo, monkeypatch):
+    """Serves tiny stand-ins for the default downloads from `server`, and returns them by path."""
+    files = {
+        "/conceptnet.csv.gz": gzip.compress(dump("cat IsA animal", "cat Desires fish", "kite IsA toy").read_bytes())
+    }
+    page = "<page><title>Cat</title><revision><text>A cat is an animal. It may eat fish.</text></revision></page>"
+    files["/simple.xml"] = f"<mediawiki>{page}</mediawiki>".encode()
+    for split, subset, images in (("train", "train2014", range(1, 9)), ("test", "val2014", range(9, 12))):
+        questions = [{"question_id": n, "image_id": n, "question": "What does this animal eat?"} for n in images]
+        annotations = [
+            {"question_id": n, "question_type": "eight", "answers": [{"answer": "fish"}] * 10} for n in images
+        ]
+        for name, content in zip(
+            file_names(split), ({"questions": questions}, {"annotations": annotations}), strict=True
+        ):
+            with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+                archive.writestr(name, json.dumps(content))
+            files[f"/okvqa/{name}.zip"] = packed.getvalue()
+        files |= {f"/coco/{subset}/COCO_{subset}_{n:012}.jpg": photo(n) for n in images}
+    server.respond = lambda request: request.send(files[request.path])
+    for variable, path in {
+        "CONCEPTNET": "conceptnet.csv.gz",
+        "SIMPLE_WIKIPEDIA": "simple.xml",
+        "OKVQA": "okvqa",
+        "COCO": "coco",
+    }.items():
+        monkeypatch.setenv(f"KBTOOLS_{variable}_URL", f"{server.url}/{path}")
+    return files

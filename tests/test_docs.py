@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 import synthetic
 import typer
+import uvicorn
 from kbtools_cli.cli import app
+from starlette.testclient import TestClient
 
 from vqa_models.catalog import CATALOG, ClassifierEntry
 from vqa_models.demo import SAMPLE
@@ -55,6 +57,28 @@ def test_the_command_lines_run(page, cli, trained, write, photo, tiny_resnet, tm
         arguments += [f"--set=backbone={tiny_resnet}", "--set=detector_epochs=1"] * ("--model nscl" in line)
         arguments += ["--run", "demo"] * (arguments[0] == "ask" and "--run" not in line)
         assert cli(*arguments), line
+
+
+JOBS = dict(
+    re.findall(r"^## (.*)\n\n```sh\n([^`]*)```", (ROOT / "docs" / "README.md").read_text("utf-8"), re.MULTILINE)
+)
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_each_job_of_the_manual_runs_from_an_empty_workspace(job, cli, mirrors, write, photo, monkeypatch):
+    assert len(JOBS) == 5
+    monkeypatch.chdir(write("photo.jpg", photo()).parent)
+    write("llava.jsonl", "".join(f'{{"question_id": {n}, "text": "fish"}}\n' for n in (9, 10, 11)))
+    write("baseline.json", '{"9": "fish", "10": "hay", "11": "hay"}')
+    clients = []
+    monkeypatch.setattr(uvicorn.Server, "run", lambda server, sockets: clients.append(TestClient(server.config.app)))
+    for program, *arguments in (shlex.split(line, comments=True) for line in JOBS[job].splitlines()):
+        if program == "curl":
+            assert clients[0].get(*arguments).json()["edges"]
+        elif arguments == ["serve", "&"]:
+            assert cli.invoke("serve", "--port", 0).exit_code == 0
+        else:
+            assert cli(*arguments), arguments
 
 
 def test_the_example_vocabulary_is_read(write):

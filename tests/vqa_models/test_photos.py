@@ -1,15 +1,11 @@
 """From photos to answers."""
 
-import gzip
-import io
 import json
-import zipfile
 from pathlib import Path
 
 import pytest
 
 from kbtools.datasets.dataset import Dataset
-from kbtools.datasets.okvqa import file_names
 from vqa_models.answerer import RunAnswerer
 
 
@@ -45,35 +41,10 @@ def test_a_run_on_imported_labels_says_that_it_used_the_built_in_labeller(cli, t
     assert "Write a question" in cli.error("ask", "owl-1", "?!")
 
 
-def test_the_three_main_commands_need_no_options(cli, server, monkeypatch, dump, photo):
-    files = {
-        "/conceptnet.csv.gz": gzip.compress(dump("cat IsA animal", "cat Desires fish", "kite IsA toy").read_bytes())
-    }
-    page = "<page><title>Cat</title><revision><text>A cat is an animal. It may eat fish.</text></revision></page>"
-    files["/simple.xml"] = f"<mediawiki>{page}</mediawiki>".encode()
-    for split, subset, images in (("train", "train2014", range(1, 9)), ("test", "val2014", range(9, 12))):
-        questions = [{"question_id": n, "image_id": n, "question": "What does this animal eat?"} for n in images]
-        annotations = [
-            {"question_id": n, "question_type": "eight", "answers": [{"answer": "fish"}] * 10} for n in images
-        ]
-        for name, content in zip(
-            file_names(split), ({"questions": questions}, {"annotations": annotations}), strict=True
-        ):
-            with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
-                archive.writestr(name, json.dumps(content))
-            files[f"/okvqa/{name}.zip"] = packed.getvalue()
-        files |= {f"/coco/{subset}/COCO_{subset}_{n:012}.jpg": photo(n) for n in images}
+def test_the_three_main_commands_need_no_options(cli, server, request):
     assert "import-dataset okvqa FOLDER" in cli.error("train-articlenet")
-    server.respond = lambda request: request.send(files[request.path])
-    for variable, path in {
-        "CONCEPTNET": "conceptnet.csv.gz",
-        "SIMPLE_WIKIPEDIA": "simple.xml",
-        "OKVQA": "okvqa",
-        "COCO": "coco",
-    }.items():
-        monkeypatch.setenv(f"KBTOOLS_{variable}_URL", f"{server.url}/{path}")
-
+    files = request.getfixturevalue("mirrors")
     assert cli("build-conceptnet")["edges"] == 3
     assert cli("train-articlenet")["ceiling"] == 100
     assert cli("vqa-train")["accuracy"] == cli("vqa-train", "--knowledge", "kge,articlenet")["accuracy"] == 100
-    assert sorted(request.path for request in server.requests) == sorted(files)
+    assert sorted(each.path for each in server.requests) == sorted(files)
