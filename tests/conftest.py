@@ -189,6 +189,16 @@ def tiny_vision_models(tmp_path_factory):
         yield folder
 
 
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("needs Chromium on the PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
 @pytest.fixture
 def photo():
     """The bytes of a photo of smooth noise, different for each seed."""

@@ -1,15 +1,11 @@
 """The `serve` command: ConceptNet's web API and, on this machine only, a page with its own JSON API."""
 
-import base64
 import errno
-import io
 import socket
-import threading
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
-from functools import lru_cache, partial
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import attrgetter
 from pathlib import Path
-from typing import Any
 
 import uvicorn
 from starlette.applications import Starlette
@@ -24,91 +20,22 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from articlenet.retrieval import KnowledgeBase
+from kbtools.console.failures import describe_failure
 from kbtools.console.messages import argument
 from kbtools.console.progress import log
-from kbtools.errors import BadInput, KbtoolsError
-from kbtools.retrieval.pipeline import retrieve_question
+from kbtools.errors import BadInput, UnknownConcept
 from kbtools.training.runtime import Runtime
-from kbtools.vision.photos import decode
 from kbtools.web.access import LOCAL_NAMES, LOOPBACK, Access
 from kbtools.web.app import WebApi
 from kbtools.web.live_graph import LiveGraph
-from kbtools.wikipedia.search import SentenceSearch
-from kbtools.workspace.workspace import Workspace, WorkspaceLike, as_workspace
-from vqa_models.answerer import RunAnswerer
-from vqa_models.runs.naming import find_run, run_names
+from kbtools.workspace.workspace import WorkspaceLike, as_workspace
+from vqa_models.web.api import MAX_UPLOAD_BYTES, Api, Json, Query
 
-MAX_UPLOAD_BYTES = 25 << 20
-MAX_EDGES = 30
-MAX_OPEN_RUNS = 6
-KNOWLEDGE_ROLES = ("conceptnet", "wikipedia", "dense", "articlenet")
 SECURITY_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
 }
-
-Query = Mapping[str, str]
-Json = dict[str, Any]
-
-
-class Api:
-    """The page's requests. Each public method takes a request's query and body, and returns its JSON."""
-
-    def __init__(self, workspace: Workspace, runtime: Runtime, graph: LiveGraph) -> None:
-        self.workspace = workspace
-        self.graph = graph
-        self._opening = threading.Lock()
-        # Keyed by artifact id, so that each stays open until another command rebuilds it.
-        self._open_run = lru_cache(MAX_OPEN_RUNS)(lambda _id, name: RunAnswerer.open(workspace, name, runtime))
-        self._open_search = lru_cache(1)(lambda _id: SentenceSearch.open(workspace))
-        self._open_knowledge = lru_cache(1)(lambda _ids: KnowledgeBase.open(workspace, runtime=runtime))
-
-    def runs(self, query: Query, body: bytes) -> Json:
-        """Return the runs' names, and the largest upload in bytes."""
-        return {"runs": run_names(self.workspace), "largest_upload": MAX_UPLOAD_BYTES}
-
-    def preview(self, query: Query, body: bytes) -> Json:
-        """Return the photo as the models see it, so that boxes fit even where a browser would turn or refuse it."""
-        photo = decode(body, "The photo")
-        jpeg = io.BytesIO()
-        photo.save(jpeg, "JPEG", quality=88)
-        return {"url": f"data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}", "size": photo.size}
-
-    def ask(self, query: Query, body: bytes) -> Json:
-        """Return the reply of the query's `run` to its `question` about the photo in the body."""
-        name, run = find_run(self.workspace, query.get("run") or None)
-        with self._opening:  # so that simultaneous first requests load one copy
-            answerer = self._open_run(run.id if run else self._knowledge_ids(), name)
-        return asdict(answerer.ask(body, query.get("question", "")))
-
-    def edges(self, query: Query, body: bytes) -> Json:
-        """Return the heaviest edges of the concept that the query's `text` names."""
-        return dict(self.graph.current().graph.edges(query.get("text", ""), limit=MAX_EDGES).summary())
-
-    def search(self, query: Query, body: bytes) -> Json:
-        """Return the Wikipedia sentences that best match the query's `text`."""
-        search = self._open_search(self.workspace.require("wikipedia").id)
-        return {"sentences": [sentence._asdict() for sentence in search.search(query.get("text", ""))]}
-
-    def retrieve(self, query: Query, body: bytes) -> Json:
-        """Return what `retrieve` does for the query's arguments, and for the photo in the body if there is one."""
-        counts = {name: _whole_number(query, name) for name in ("facts", "sentences") if name in query}
-        knowledge = self._open_knowledge(self._knowledge_ids())
-        question = query.get("question", "")
-        labels = query.get("labels", "")
-        return dict(retrieve_question(knowledge, question, body or None, labels, query.get("answer"), **counts))
-
-    def _knowledge_ids(self) -> tuple[object, ...]:
-        return tuple(ref.read() for role in KNOWLEDGE_ROLES for ref in self.workspace.refs_of(role))
-
-
-def _whole_number(query: Query, name: str) -> int:
-    try:
-        return int(query[name])
-    except ValueError:
-        raise BadInput(f"{name} must be a whole number.") from None
 
 
 def create_app(
@@ -131,6 +58,7 @@ def _page_app(api: Api) -> Starlette:
         Route("/api/runs", partial(_respond, api.runs)),
         Route("/api/edges", partial(_respond, api.edges)),
         Route("/api/search", partial(_respond, api.search)),
+        Route("/api/article", partial(_respond, api.article)),
         Route("/api/retrieve", partial(_respond, api.retrieve), methods=["GET", "POST"]),
         Route("/api/preview", partial(_respond, api.preview), methods=["POST"]),
         Route("/api/ask", partial(_respond, api.ask), methods=["POST"]),
@@ -196,8 +124,13 @@ async def _respond(handler: Callable[[Query, bytes], Json], request: Request) ->
         return JSONResponse(await run_in_threadpool(handler, request.query_params, body))
     except HTTPException as error:
         return JSONResponse({"error": error.detail}, error.status_code)
-    except KbtoolsError as error:
-        return JSONResponse({"error": str(error)}, 400)
+    except UnknownConcept as error:
+        suggestions = await run_in_threadpool(attrgetter("suggestions"), error)  # which reads every term
+        return JSONResponse({"error": str(error), "suggestions": suggestions}, 400)
+    except Exception as error:
+        if message := describe_failure(error):
+            return JSONResponse({"error": message}, 400)
+        raise
 
 
 async def _read_body(request: Request) -> bytes:
@@ -218,4 +151,5 @@ async def _require_same_origin(request: Request, call_next: RequestResponseEndpo
         return JSONResponse({"error": "Requests from other sites are refused."}, 403)
     response = await call_next(request)
     response.headers.update(SECURITY_HEADERS)
+    response.headers["Cache-Control"] = "no-cache"  # or a browser would mix two versions' scripts after an upgrade
     return response
