@@ -123,7 +123,7 @@ def compare(
 def comparison(workspace: Workspace, scored: ScoredSplit) -> Comparison:
     """Build the result of `compare` from scored predictions."""
     summarizer = _Summarizer(scored)
-    systems = _group_seeds(scored.predictions)
+    systems = group_seeds(scored.predictions)
     oracles = _oracle_scores(workspace, scored, [seeds[0] for seeds in systems])
     result: Comparison = {
         "questions": len(scored.examples),
@@ -180,11 +180,11 @@ class _Summarizer:
             "seeds": len(seeds),
             "spread": round(stdev(accuracies), 2) if len(seeds) > 1 else None,
             "missing": sum(str(example.id) not in seeds[0].answers for example in self.examples),
-            **self.accuracy(_mean_scores(seeds)),
+            **self.accuracy(mean_scores(seeds)),
         }
 
     def difference(self, seeds: list[ScoredPredictions], baseline: list[ScoredPredictions]) -> Difference:
-        gains = _mean_scores(seeds) - _mean_scores(baseline)
+        gains = mean_scores(seeds) - mean_scores(baseline)
         per_category = {
             name: paired_interval(gains[mask], self.images[mask]) for name, mask in self.category_masks.items()
         }
@@ -196,11 +196,12 @@ class _Summarizer:
         }
 
 
-def _mean_scores(seeds: list[ScoredPredictions]) -> np.ndarray:
+def mean_scores(seeds: list[ScoredPredictions]) -> np.ndarray:
+    """Return each question's score, averaged over the seeds of one system."""
     return np.mean([seed.scores for seed in seeds], axis=0)
 
 
-def _group_seeds(all_predictions: list[ScoredPredictions]) -> list[list[ScoredPredictions]]:
+def group_seeds(all_predictions: list[ScoredPredictions]) -> list[list[ScoredPredictions]]:
     """Group the runs that differ only in their seed, each run once. A file is a group of its own."""
     groups: dict[str, dict[str, ScoredPredictions]] = {}
     for predictions in all_predictions:
@@ -226,7 +227,7 @@ def _oracle_scores(
         for system in without_articlenet:
             oracles[f"{system.name}/AN"] = np.maximum(system.scores, articlenet_scores)
     if len(systems) > 1:
-        oracles["best of all"] = np.max([system.scores for system in systems], axis=0)
+        oracles["best of all"] = np.max([*(system.scores for system in systems), *oracles.values()], axis=0)
     return oracles
 
 

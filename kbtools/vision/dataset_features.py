@@ -14,7 +14,7 @@ from kbtools.runtime.pretrained import pin, split_revision
 from kbtools.training.runtime import Runtime
 from kbtools.vision.dataset_photos import (
     discard_downloads,
-    is_downloaded,
+    downloaded_photo,
     record_photo_paths,
     recorded_photos,
     require_photos,
@@ -223,7 +223,7 @@ def _reason_to_extract(workspace: Workspace, dataset: Dataset, store: FeatureSto
     if not (missing or _changed_models(store)):
         return None
     stored_image = next((image for image in dataset.images if image in store), None)
-    is_from_coco = dataset.coco_subsets and stored_image and is_downloaded(stored_image, workspace.cache)
+    is_from_coco = dataset.coco_subsets and stored_image and downloaded_photo(stored_image, workspace.cache)
     if not (dataset.photos or is_from_coco):
         return None  # they were made from a folder, so downloading the dataset would come as a surprise
     if missing:

@@ -102,9 +102,9 @@ def _record_path(workspace: Workspace, digest: str) -> Path:
     return workspace.cache / "photo-paths" / f"{digest}.json"
 
 
-def is_downloaded(image: str, cache: Path) -> bool:
-    """Tell whether a COCO image's photo is in the download cache."""
-    return any((cache / "downloads").glob(f"*/*{int(image):012}.jpg"))
+def downloaded_photo(image: str, cache: Path) -> Path | None:
+    """Return a COCO image's photo in the download cache, or None if it is not there."""
+    return next((cache / "downloads").glob(f"*/*{int(image):012}.jpg"), None)
 
 
 def discard_downloads(paths: Iterable[Path], cache: Path) -> None:
