@@ -1,4 +1,4 @@
-"""Turn the failures that a user can act on into one message each. Only the command line uses this."""
+"""Turn the failures that a user can act on into one message each, for the command line and the page."""
 
 import re
 import sys

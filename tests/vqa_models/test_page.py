@@ -13,6 +13,7 @@ from playwright.sync_api import expect
 
 import kbtools
 from kbtools.workspace.workspace import Workspace
+from vqa_models.reply import empty_evidence
 from vqa_models.vlm.answers import Proposal
 from vqa_models.vlm.labels import CachedLabeller
 from vqa_models.vlm.model import VisionLanguageModel
@@ -29,8 +30,8 @@ def url(demo_result, tmp_path_factory):
     """The demo, with a pair of runs, a concept of many edges, and a `vlm` that knowledge corrects."""
     folder = tmp_path_factory.mktemp("page")
     workspace = Workspace(shutil.copytree(demo_result["workspace"], folder / "workspace"))
-    for knowledge in ("none", "kge"):
-        kbtools.vqa_train(workspace, "mlp", knowledge, epochs=1)
+    for knowledge, epochs in (("none", 1), ("kge", 2)):
+        kbtools.vqa_train(workspace, "mlp", knowledge, epochs=epochs)
     facts = [f"hub,HasA,part {n}" for n in range(40)] + [f"kind {n},IsA,hub" for n in range(25)] + [f"cat,IsA,{MARKUP}"]
     (folder / "facts.csv").write_text("\n".join(["start,relation,end", *facts]))
     kbtools.graph_add(workspace, folder / "facts.csv")
@@ -132,7 +133,7 @@ def test_vlm_answers_with_and_without_knowledge_and_links_its_evidence(page, cho
 def test_a_trained_run_is_set_beside_its_twin_and_claims_no_facts(page, choose):
     choose()
     ask(page, "mlp-kge")
-    expect(page.locator(".side.plain")).to_contain_text("From mlp-none, a separate run")
+    expect(page.locator(".side.plain")).to_contain_text(re.compile("From mlp-none, a separate run.* too: epochs[.]"))
     ask(page, "demo")
     expect(page.locator(".side.plain")).to_contain_text("cannot answer without")
     expect(page.locator("#reply")).to_contain_text("related, but not read by the model")
@@ -282,3 +283,19 @@ def test_labels_are_legible_and_stay_on_the_photo(page, choose):
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
     expect(page.locator(".box").last).to_have_css("opacity", "1")
     expect(page.locator(".box span").last).to_have_css("background-color", "rgb(255, 216, 77)")
+
+
+def test_pointing_at_a_programs_step_boxes_its_objects(page, choose):
+    objects = [
+        {"label": label, "weight": None, "box": [0, n / 3, 0.3, 0.7]} for n, label in enumerate(["cube", "ball"])
+    ]
+    steps = [{"step": "Filter[ball]", "objects": [1], "answer": None}, {"step": "Count", "objects": [], "answer": "1"}]
+    evidence = empty_evidence() | {"used": ["program", "steps", "objects"], "program": "Count(Filter[ball])"}
+    evidence |= {"steps": steps, "objects": objects, "features": {}}
+    reply = {"answers": [{"answer": "1", "score": 1}], "evidence": evidence, "paths": []}
+    page.route("**/api/ask*", lambda route: route.fulfill(json=reply))
+    choose()
+    ask(page, "mlp-none")
+    expect(page.locator(".box")).to_have_text(["cube", "ball"])
+    page.get_by_role("button", name="Filter[ball]").focus()
+    expect(page.locator(".box")).to_have_text(["ball"])

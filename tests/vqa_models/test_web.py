@@ -33,7 +33,9 @@ from vqa_models.web.server import _listen, create_app
 def url(demo_result, tmp_path_factory):
     folder = tmp_path_factory.mktemp("web")
     workspace = Workspace(shutil.copytree(demo_result["workspace"], folder / "workspace"))
-    (folder / "facts.csv").write_text("start,relation,end\ncat,IsA,feline_with_whiskers\ncat,IsA,pet\npet,AtLocation,home\n")
+    (folder / "facts.csv").write_text(
+        "start,relation,end\ncat,IsA,feline_with_whiskers\ncat,IsA,pet\npet,AtLocation,home\n"
+    )
     (folder / "articles.jsonl").write_text(json.dumps({"title": "Cat", "text": "A cat is a small animal."}))
     build_conceptnet(workspace, triples=[folder / "facts.csv"], until="graph")
     build_wikipedia(workspace, folder / "articles.jsonl")
@@ -149,6 +151,7 @@ from vqa_models.web.server import create_app
 client = TestClient(create_app(sys.argv[1]), "http://localhost")
 for path in ("/", "/api/runs", "/api/edges?text=cat", "/api/search?text=cat", "/api/article?title=Cat"):
     assert client.get(path).status_code == 200, path
+assert "not installed" in client.post("/api/ask?question=What").json()["error"]
 """
     process = subprocess.run([sys.executable, "-c", script, trained.root], capture_output=True, text=True)
     assert process.returncode == 0, process.stderr

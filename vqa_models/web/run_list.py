@@ -9,8 +9,10 @@ from kbtools.workspace.artifact import Artifact
 from kbtools.workspace.workspace import Workspace
 from vqa_models.catalog import default_knowledge
 from vqa_models.runs.naming import VLM_RUN
+from vqa_models.runs.spec import BEFORE_REFIT
 from vqa_models.vlm.variant import is_vlm
 
+KNOWLEDGE_ROLES = ("embeddings", "articlenet", "pretraining")
 KNOWLEDGE_NAMES = {
     "facts": "the graph's facts",
     "sentences": "Wikipedia's sentences",
@@ -27,7 +29,8 @@ class RunDetails:
         description: Its model and knowledge in a sentence, or why it cannot be opened.
         model: Its model's name in the catalog.
         knowledge: Its knowledge sources.
-        baseline: A run that was trained in the same way but without knowledge, if there is one.
+        baseline: A run of the same model and data without knowledge, if there is one.
+        baseline_differs: The names of the settings in which that run differs too.
         train_baseline: The command that trains such a run, if one is needed and missing.
     """
 
@@ -35,6 +38,7 @@ class RunDetails:
     model: str = ""
     knowledge: Sequence[str] = ()
     baseline: str | None = None
+    baseline_differs: Sequence[str] = ()
     train_baseline: str | None = None
 
 
@@ -61,23 +65,27 @@ def _describe_trained(run: Artifact, runs: Mapping[str, Artifact]) -> RunDetails
     if run.settings["config"].get("control") == "shuffled":
         details.description += " It is a control: that knowledge was shuffled."
     if knowledge and not is_vlm(run):  # vlm's reply already holds the answer without knowledge
-        baselines = [name for name, other in runs.items() if _is_baseline(other, run)]
-        seed = run.settings["config"]["seed"]
-        details.baseline = min(baselines, key=lambda name: runs[name].settings["config"]["seed"] != seed, default=None)
-        if not details.baseline:
+        baselines = {name: _differences(run, other) for name, other in runs.items() if _is_baseline(other, run)}
+        if baselines:
+            details.baseline = min(baselines, key=lambda name: len(baselines[name]))
+            details.baseline_differs = baselines[details.baseline]
+        else:
             details.train_baseline = command("vqa_train", model=model, knowledge="none")
     return details
 
 
 def _is_baseline(other: Artifact, run: Artifact) -> bool:
-    """Tell whether `other` has no knowledge, and otherwise has the model, data and settings of `run`."""
-    shared_inputs = other.manifest["inputs"].items() <= run.manifest["inputs"].items()
-    return not other.settings["knowledge"] and shared_inputs and _compared_settings(other) == _compared_settings(run)
+    """Tell whether `other` has no knowledge, and has the model and the data of `run`."""
+    shares_inputs = other.manifest["inputs"].items() <= run.manifest["inputs"].items()
+    return shares_inputs and other.settings["model"] == run.settings["model"] and not other.settings["knowledge"]
 
 
-def _compared_settings(run: Artifact) -> dict[str, object]:
-    config = run.settings["config"] | {"seed": None, "control": None}
-    return run.settings | {"config": config, "knowledge": None, "bf16": None}
+def _differences(run: Artifact, other: Artifact) -> list[str]:
+    """Name the settings in which two runs differ, and any input of `run` alone that is not knowledge."""
+    config = run.settings["config"]
+    names = [name for name in config if name != "control" and config[name] != other.settings["config"].get(name)]
+    own_roles = run.manifest["inputs"].keys() - other.manifest["inputs"].keys()
+    return names + sorted(role for role in own_roles if role.removeprefix(BEFORE_REFIT) not in KNOWLEDGE_ROLES)
 
 
 def _in_words(knowledge: Sequence[str]) -> str:

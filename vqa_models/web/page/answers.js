@@ -19,19 +19,24 @@ export function answers(reply, run, baselineReply) {
     verdict.append(alone.answer === best.answer ? "Knowledge did not change the answer." : "Knowledge changed the answer.");
   } else if (baselineReply) {
     const waiting = without.appendChild(element("p.waiting", `Asking ${run.baseline}…`));
+    const caveat = run.baseline_differs.length ? ` Its settings differ too: ${run.baseline_differs.join(", ")}.` : "";
+    const origin = quiet(`From ${run.baseline}, a separate run trained without it.${caveat}`);
     baselineReply.then(
-      (other) => waiting.replaceWith(ranking(other.answers), quiet(`From ${run.baseline}, a separate run trained without it.`)),
+      (other) => waiting.replaceWith(ranking(other.answers), origin),
       (error) => waiting.replaceWith(element("p.error", error.message)),
     );
   } else {
     without.append(quiet("This run learned with its knowledge, so it cannot answer without."));
-    if (run.train_baseline) without.append(quiet("To compare, train one with the same options: ", element("code", run.train_baseline)));
+    if (run.train_baseline) without.append(quiet("To compare, train one with the same options: ", command(run.train_baseline)));
   }
   const sides = element("div.sides", without, side("With knowledge", "best", ranking(reply.answers)));
   return element("div", sides, verdict, quiet(scores));
 }
 
 const side = (title, style, ...content) => element(`div.side.${style}`, element("h3", title), ...content);
+
+// Each word is a span, or a line could break after the dashes of an option.
+const command = (text) => element("code", ...text.split(" ").flatMap((word) => [element("span", word), " "]));
 
 function ranking(ranked) {
   const item = ({ answer, score }) => weighted(element("li.answer", element("span", answer), element("span.score", percent(score))), score);

@@ -11,7 +11,7 @@ const MAX_SENTENCES = 5;
 // `drawBoxes` shows some of the evidence's objects on the photo.
 export function evidenceSections({ answers, evidence, paths }, drawBoxes) {
   const isVerified = Boolean(evidence.model_alone); // vlm, which checks its answers against the passages
-  const usual = evidence.steps ? evidence.objects : evidence.objects.slice(0, MAX_BOXES);
+  const usual = evidence.steps ? evidence.objects : evidence.objects.filter((each) => each.box).slice(0, MAX_BOXES);
   drawBoxes(usual);
   // Pointing at an item, or tabbing to it, boxes only its own objects.
   const boxing = (made, objects) => {
@@ -24,9 +24,9 @@ export function evidenceSections({ answers, evidence, paths }, drawBoxes) {
     steps: ["Steps", () => steps(evidence, boxing)],
     facts: ["Facts", () => rows(evidence.facts.map(factItem))],
     sentences: ["Sentences", () => sentences(evidence.sentences, !isVerified)],
-    objects: ["Objects", () => objectChips(evidence.objects.slice(0, MAX_OBJECTS), boxing)],
+    objects: [evidence.objects[0]?.weight ? "Attention over objects" : "Objects", () => objectChips(evidence.objects.slice(0, MAX_OBJECTS), boxing)],
     captions: ["Captions", () => rows(evidence.captions.map((text) => element("li", text)))],
-    words: ["Words of the question", () => wordChips(evidence.words)],
+    words: ["Attention over words", () => wordChips(evidence.words)],
   };
   const section = (kinds, remark) => Object.entries(parts)
     .filter(([kind]) => kinds.includes(kind))
@@ -34,9 +34,10 @@ export function evidenceSections({ answers, evidence, paths }, drawBoxes) {
 
   const changed = isVerified && evidence.model_alone.answer !== answers[0].answer;
   const hasPassages = evidence.facts.length + evidence.sentences.length > 0;
+  const pathsTitle = paths.some((path) => path.origin === "photo") ? "From the photo to the answer" : "Paths to the answer";
   return [
     changed && !hasPassages && quiet("No one passage explains the change. How often words occur together also counts."),
-    ...(paths.length ? [heading("From the photo to the answer"), pathsFigure(paths, answers[0].answer)] : []),
+    ...(paths.length ? [heading(pathsTitle), pathsFigure(paths, answers[0].answer)] : []),
     ...section(evidence.used, isVerified ? "that support the answer" : "used by the model"),
     ...section(evidence.related, "related, but not read by the model"),
     ...(evidence.labels?.length ? [heading("Labels", "of the photo, for finding knowledge"), labelChips(evidence.labels)] : []),

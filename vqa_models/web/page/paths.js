@@ -29,7 +29,7 @@ function legend(paths) {
   const edges = paths.flatMap((path) => path.edges);
   const entries = [];
   if (edges.some((edge) => edge.is_evidence)) entries.push(element("span.counted", "Counted as evidence"));
-  if (edges.some((edge) => !edge.is_evidence)) entries.push(element("span.uncounted", "In the graph, but only looked up after answering"));
+  if (edges.some((edge) => !edge.is_evidence)) entries.push(element("span.uncounted", "Only looked up after answering"));
   return entries;
 }
 
@@ -65,7 +65,7 @@ function concept({ term, role, first, last }, answer, y, column) {
   const width = (last - first + 1) * column - GAP;
   const x = first * column + GAP / 2;
   const name = termText(term);
-  const caption = role === "target" ? (name === answer.toLowerCase() ? "the answer" : "matches the answer") : ORIGINS[role];
+  const caption = role === "target" ? (name === answer.toLowerCase() ? "the answer" : "has the answer") : ORIGINS[role];
   const lines = wrap(name.split(/(?<= )/), width - 10, "600 13px");
   const middle = y + NODE_HEIGHT / 2;
   return shape(
