@@ -35,7 +35,19 @@ ONLY_PARSED = re.compile(
 
 @pytest.mark.parametrize(
     "page",
-    ["../README", "conceptnet", "embeddings", "web-api", "wikipedia", "data", "models", "nscl", "retrieval", "vlm"],
+    [
+        "../README",
+        "conceptnet",
+        "embeddings",
+        "web-api",
+        "wikipedia",
+        "data",
+        "models",
+        "nscl",
+        "retrieval",
+        "vlm",
+        "page",
+    ],
 )
 def test_the_command_lines_run(page, cli, trained, write, photo, tiny_resnet, tmp_path, monkeypatch):
     blocks = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / f"docs/{page}.md").read_text("utf-8"), re.DOTALL))

@@ -62,7 +62,9 @@ def decode(content: bytes, name: str) -> Image.Image:
     except UnidentifiedImageError:
         formats = ", ".join(FORMATS).replace("HEIF", "HEIC")
         raise BadInput(f"{name} is not a photo, or is damaged. Save it as one of: {formats}.") from None
-    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:  # the last two from HEIF and AVIF
+    except RuntimeError as error:  # from the HEIF and AVIF decoders, of which AVIF's fails on 48 megapixels
+        raise BadInput(f"{name} is damaged, or too large for its decoder ({error}). Save it as JPEG.") from None
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise BadInput(f"{name} is damaged ({str(error).strip()}). Replace it with a whole copy.") from None
     return upright
 
