@@ -4,8 +4,6 @@ import re
 import unicodedata
 from functools import lru_cache
 
-import Stemmer
-
 WORD = re.compile(r"[^\W_]+")
 
 STOP_WORDS = frozenset(
@@ -36,6 +34,8 @@ def content_words(text: str) -> list[str]:
 @lru_cache(maxsize=1 << 18)
 def stem(word: str) -> str:
     """Return the Porter stem of a lower-case word."""
+    import Stemmer  # the GPU benchmark runs without it
+
     # A stemmer must not be shared between threads, and is cheap beside this cache.
     return Stemmer.Stemmer("porter", 0).stemWord(word) or word
 

@@ -158,6 +158,21 @@ def test_a_batch_gives_what_its_questions_give_alone(architecture, folders, quer
     assert scores == close([score for _, score in alone[1:]])
 
 
+@pytest.mark.parametrize(("architecture", "saved_passes"), [("idefics3", 2), ("qwen2-vl", 0)])
+def test_a_gpus_way_of_decoding_gives_the_same_results(architecture, saved_passes, folders, query, photo, monkeypatch):
+    queries = [query, *(Query(LazyPhoto.open(photo(seed)), "What is a kite?") for seed in (1, 2))]
+
+    def run():
+        engine = VisionLanguageModel(folders[architecture], FP32)
+        passes = count_calls(engine.model)
+        proposals = [dict(each) for each in engine.propose_batch(queries)]
+        return proposals, engine.score_batch([(each, "red bus") for each in queries]), len(passes)
+
+    proposals, scores, passes = run()
+    monkeypatch.setattr(decoding, "is_on_gpu", lambda model: True)
+    assert run() == ([close(each) for each in proposals], close(scores), passes - saved_passes)
+
+
 @every_architecture
 def test_an_answer_does_not_depend_on_the_questions_before_it(architecture, folders, query, photo):
     engine = VisionLanguageModel(folders[architecture], FP32)

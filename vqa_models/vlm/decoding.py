@@ -7,14 +7,17 @@ import copy
 import inspect
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import DynamicCache, DynamicLayer
+from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 Tokens = tuple[int, ...]
 Node = tuple[int, Tokens]  # a prompt's index, and a reply to it or the start of one
@@ -22,6 +25,9 @@ Node = tuple[int, Tokens]  # a prompt's index, and a reply to it or the start of
 MAX_ANSWER_TOKENS = 12
 MIN_BEAM_RATIO = 5e-3  # a beam this much less likely than the best is dropped
 SCORE_BATCH_SIZE = 64
+GPU_SCORE_BATCH_SIZE = 256
+# Without cuDNN's, which builds a plan for each new shape. Here nearly every pass has one.
+ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 _WHOLE_WORD = re.compile(r"(?<![\w.])(?!www$|mrs$)\w*[^\W\d]{3}$", re.IGNORECASE)
 
 
@@ -41,9 +47,14 @@ class SpecialTokens:
     full_stop: int
     decode: Callable[[Tokens], str]
 
+    @property
+    def stops(self) -> list[int]:
+        """Every token that can end a reply."""
+        return [*self.end, self.full_stop]
+
     def endings(self, reply: Tokens) -> list[int]:
         """Return the tokens that would end a reply. The full stops of "3.5" and "St. Louis" do not."""
-        return [*self.end, self.full_stop] if _WHOLE_WORD.search(self.decode(reply)) else self.end
+        return self.stops if _WHOLE_WORD.search(self.decode(reply)) else self.end
 
 
 def accepts_image_features(model: Any) -> bool:
@@ -58,17 +69,56 @@ def supports_tree_decoding(model: Any) -> bool:
     return all(type(layer) is DynamicLayer for layer in DynamicCache(config=model.config).layers)
 
 
-class PhotoPrefix:
-    """The keys and values of the start of a prompt, up to the end of its photo. All questions about it share them."""
+def is_on_gpu(model: Any) -> bool:
+    """Return whether a pass of the model costs little more for many tokens, and reading its results means a wait."""
+    return model.device.type != "cpu"
 
-    def __init__(self, model: Any, inputs: Mapping[str, Any]) -> None:
-        cache = DynamicCache(config=model.config)
-        model(**inputs, cache=cache, use_cache=True, logits_to_keep=1)
-        self.layers: list[Any] = cache.layers
-        self.length = cache.get_seq_length()
+
+class PhotoPrefix:
+    """The keys and values of the start of a prompt, up to the end of its photo. All questions about it share them.
+
+    The first `TreeDecoder` to need them computes them.
+    """
+
+    def __init__(self, inputs: Mapping[str, Any]) -> None:
+        self.inputs = inputs
+        self.layers: list[tuple[Tensor, Tensor]] = []
+        self.length = 0
+        self.next_position = 0
+
+    def batch_key(self) -> Hashable:
+        """Return a key that is equal for prefixes that can be stacked: equally long, with only tokens for a photo."""
+        is_plain = set(self.inputs) == {"input_ids", "attention_mask", "mm_encoder_outputs"}
+        if is_plain and set(self.inputs["mm_encoder_outputs"]["image"]) == {"pooler_output"}:
+            return self.inputs["input_ids"].shape
+        return self
+
+
+def _run_prefixes(model: Any, photos: Sequence[PhotoPrefix]) -> None:
+    """Compute the keys and values of the photos that have none: on a GPU, in as few passes as possible."""
+    batches: dict[Hashable, list[PhotoPrefix]] = defaultdict(list)
+    for photo in photos:
+        if not photo.layers:
+            batches[photo.batch_key() if is_on_gpu(model) else photo].append(photo)
+    for batch in batches.values():
+        inputs = batch[0].inputs if len(batch) == 1 else _stack([photo.inputs for photo in batch])
+        cache: Any = DynamicCache(config=model.config)
+        with sdpa_kernel(ATTENTION_KERNELS):
+            model(**inputs, cache=cache, use_cache=True, logits_to_keep=1)
         # With multimodal RoPE, as in Qwen2-VL, a photo takes fewer positions than it has tokens.
-        rope_delta = getattr(model.base_model, "rope_deltas", None)
-        self.next_position = self.length + (0 if rope_delta is None else int(rope_delta))
+        rope_deltas = getattr(model.base_model, "rope_deltas", None)
+        for row, photo in enumerate(batch):
+            photo.layers = [(layer.keys[row, None], layer.values[row, None]) for layer in cache.layers]
+            photo.length = cache.get_seq_length()
+            photo.next_position = photo.length + (0 if rope_deltas is None else int(rope_deltas[row]))
+            photo.inputs = {}
+
+
+def _stack(inputs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Make one batch of the inputs of prefixes that have the same `batch_key`."""
+    image_tokens = [tokens for each in inputs for tokens in each["mm_encoder_outputs"]["image"].pooler_output]
+    text = {name: torch.cat([each[name] for each in inputs]) for name in ("input_ids", "attention_mask")}
+    return text | {"mm_encoder_outputs": {"image": BaseModelOutputWithPooling(pooler_output=image_tokens)}}
 
 
 class TreeDecoder:
@@ -90,12 +140,13 @@ class TreeDecoder:
         self._model = model
         self._special = special
         self._slots: dict[Node, int] = {}  # where each reply prefix's last token is in the cache
-        self._next_positions = [photo.next_position + len(tokens) for photo, tokens in prompts]
         photos = list(dict.fromkeys(photo for photo, _ in prompts))
+        _run_prefixes(model, photos)
+        self._next_positions = [photo.next_position + len(tokens) for photo, tokens in prompts]
         self._cache = DynamicCache(config=model.config)
         for index, layers in enumerate(zip(*(photo.layers for photo in photos), strict=True)):
-            keys = torch.cat([layer.keys for layer in layers], dim=-2)
-            self._cache.update(keys, torch.cat([layer.values for layer in layers], dim=-2), index)
+            keys, values = (torch.cat(parts, dim=-2) for parts in zip(*layers, strict=True))
+            self._cache.update(keys, values, index)
 
         lengths = torch.tensor([len(tokens) for _, tokens in prompts])
         sees_photo = torch.tensor([[photo is each for each in photos] for photo, _ in prompts])
@@ -113,32 +164,46 @@ class TreeDecoder:
         """Return the probabilities of the replies that a beam search finds. One cut at the length limit counts."""
         self._rewind()
         searches = {prompt: _BeamSearch(beams, self._special) for prompt in prompts}
-        for prompt, search in searches.items():
-            search.advance(self.first_log_probs[prompt, None])
+        self._advance(list(searches.values()), self.first_log_probs[list(searches)], beams)
         for _ in range(MAX_ANSWER_TOKENS - 1):
             live = {prompt: search for prompt, search in searches.items() if search.live}
             if not live:
                 break
             log_probs = self._extend([(prompt, prefix) for prompt, search in live.items() for prefix in search.live])
-            sizes = [len(search.live) for search in live.values()]
-            for search, rows in zip(live.values(), log_probs.split(sizes), strict=True):
-                search.advance(rows)
+            self._advance(list(live.values()), log_probs, beams)
         return [searches[prompt].replies() for prompt in prompts]
 
     def score(self, replies: Sequence[Node]) -> list[float]:
         """Return the probability of each prompt's reply, followed by a full stop or an end token."""
         probabilities = []
-        for start in range(0, len(replies), SCORE_BATCH_SIZE):
-            batch = replies[start : start + SCORE_BATCH_SIZE]
+        batch_size = GPU_SCORE_BATCH_SIZE if is_on_gpu(self._model) else SCORE_BATCH_SIZE
+        for start in range(0, len(replies), batch_size):
+            batch = replies[start : start + batch_size]
             nodes = list(
                 dict.fromkeys((prompt, reply[: at + 1]) for prompt, reply in batch for at in range(len(reply)))
             )
             self._rewind()
-            next_log_probs = dict(zip(nodes, self._extend(nodes), strict=True))
+            # Only the columns that are read leave the device, and all at once.
+            tokens = list({*self._special.stops, *(token for _, reply in batch for token in reply)})
+            column = {token: at for at, token in enumerate(tokens)}
+            stops = [column[token] for token in self._special.stops]
+            next_log_probs = dict(zip(nodes, self._extend(nodes)[:, tokens].cpu(), strict=True))
+            first_log_probs = self.first_log_probs[:, tokens].cpu()
             for prompt, reply in batch:
                 steps = [next_log_probs[prompt, reply[: at + 1]] for at in range(len(reply))]
-                probabilities.append(_reply_probability([self.first_log_probs[prompt], *steps], reply, self._special))
+                columns = [column[token] for token in reply]
+                probabilities.append(_reply_probability([first_log_probs[prompt], *steps], columns, stops))
         return probabilities
+
+    def _advance(self, searches: list["_BeamSearch"], log_probs: Tensor, beams: int) -> None:
+        """Advance searches by their live replies' log-probabilities [N, V]. A GPU is read once, not for each beam."""
+        sizes = [len(search.live) for search in searches]
+        shortlists: Sequence[Tensor | None] = [None] * len(searches)
+        if is_on_gpu(self._model):
+            log_probs, tokens = _shortlist(log_probs, beams, self._special)
+            shortlists = tokens.split(sizes)
+        for search, rows, shortlist in zip(searches, log_probs.split(sizes), shortlists, strict=True):
+            search.advance(rows, shortlist)
 
     def _extend(self, nodes: list[Node]) -> Tensor:
         """Run the last token of each reply prefix, whose parent must have come before. Returns [N, V]."""
@@ -157,21 +222,37 @@ class TreeDecoder:
         """Append N tokens to the cache, each seeing the slots in `is_visible` [N, S]. Returns log-probabilities."""
         device = self._model.device
         dtype = self._model.dtype
-        mask = torch.zeros(is_visible.shape, dtype=dtype).masked_fill(~is_visible, torch.finfo(dtype).min)
-        output = self._model(
-            input_ids=torch.tensor([tokens], device=device),
-            position_ids=torch.tensor([positions], device=device),
-            attention_mask=mask[None, None].to(device),
-            cache=self._cache,
-            use_cache=True,
-            **options,
-        )
+        mask = torch.zeros(is_visible.shape, dtype=dtype, device=device)
+        mask.masked_fill_(~is_visible.to(device), torch.finfo(dtype).min)
+        with sdpa_kernel(ATTENTION_KERNELS):
+            output = self._model(
+                input_ids=torch.tensor([tokens], device=device),
+                position_ids=torch.tensor([positions], device=device),
+                attention_mask=mask[None, None],
+                cache=self._cache,
+                use_cache=True,
+                **options,
+            )
         return output.logits[0].float().log_softmax(-1)
 
     def _rewind(self) -> None:
         """Drop everything but the prompts from the cache."""
         self._cache.crop(self._sees_prompt.shape[1] - self._cache.get_seq_length())
         self._slots.clear()
+
+
+def _shortlist(log_probs: Tensor, beams: int, special: SpecialTokens) -> tuple[Tensor, Tensor]:
+    """Cut log-probabilities [N, V] down to all that a beam search can use: the stops, and the likeliest other tokens.
+
+    Returns:
+        The log-probabilities and their tokens, both [N, K] and on the CPU.
+    """
+    stops = list(dict.fromkeys(special.stops))
+    excluded = torch.tensor([*stops, *special.banned], device=log_probs.device)
+    others = log_probs.index_fill(1, excluded, -math.inf).topk(min(beams, log_probs.shape[1]))
+    stop_tokens = excluded[: len(stops)].expand(len(log_probs), -1)
+    values = torch.cat([log_probs.gather(1, stop_tokens), others.values], 1)
+    return values.cpu(), torch.cat([stop_tokens, others.indices], 1).cpu()
 
 
 class _BeamSearch:
@@ -184,20 +265,29 @@ class _BeamSearch:
         self._beams = beams
         self._special = special
 
-    def advance(self, log_probs: Tensor) -> None:
-        """Add a token to the live replies, given the log-probabilities [live, V] of their next ones."""
+    def advance(self, log_probs: Tensor, shortlist: Tensor | None = None) -> None:
+        """Add a token to the live replies, given the log-probabilities [live, V] of their next ones.
+
+        With a `shortlist` of tokens [live, K], the log-probabilities are those of these tokens alone.
+        """
         prefixes = list(self.live)
+        listed = None if shortlist is None else shortlist.tolist()
+
+        def columns(row: int, tokens: list[int]) -> list[int]:
+            return tokens if listed is None else [at for at, token in enumerate(listed[row]) if token in tokens]
+
         probs = log_probs.double().exp() * log_probs.new_tensor(list(self.live.values()), dtype=torch.double)[:, None]
         for row, prefix in enumerate(prefixes):
             endings = self._special.endings(prefix)
             if prefix:
-                self._finished[prefix] = probs[row, endings].sum().item()
-            probs[row, endings + self._special.banned] = 0
+                self._finished[prefix] = probs[row, columns(row, endings)].sum().item()
+            probs[row, columns(row, endings + self._special.banned)] = 0
         best = probs.flatten().topk(min(self._beams, probs.numel()))
         self._floor = MIN_BEAM_RATIO * max([*self._finished.values(), best.values[0].item()])
         self.live = {}
         for probability, index in zip(best.values.tolist(), best.indices.tolist(), strict=True):
-            beam, token = divmod(index, probs.shape[1])
+            beam, column = divmod(index, probs.shape[1])
+            token = column if listed is None else listed[beam][column]
             if probability > self._floor:
                 self.live[(*prefixes[beam], token)] = probability
 
@@ -256,7 +346,7 @@ class GenerateDecoder:
             prompt, num_beams=1, max_new_tokens=len(reply) + 1, prefix_allowed_tokens_fn=lambda *_: [next(forced)]
         )
         steps = [logits[0].float().log_softmax(-1) for logits in output.logits]
-        return _reply_probability(steps, reply, self._special)
+        return _reply_probability(steps, reply, self._special.stops)
 
     def _generate(self, prompt: int, **options: Any) -> Any:
         # `generate` expands the image features for its beams in place.
@@ -272,8 +362,8 @@ class GenerateDecoder:
         )
 
 
-def _reply_probability(steps: Sequence[Tensor], reply: Tokens, special: SpecialTokens) -> float:
+def _reply_probability(steps: Sequence[Tensor], reply: Sequence[int], stops: list[int]) -> float:
     """Multiply a reply's token probabilities. `steps` has log-probabilities [V] for each token, and for the end."""
     log_probs = [step[token] for step, token in zip(steps, reply, strict=False)]
-    log_probs.append(steps[len(reply)][[*special.end, special.full_stop]].logsumexp(-1))
+    log_probs.append(steps[len(reply)][stops].logsumexp(-1))
     return math.exp(torch.stack(log_probs).sum())

@@ -7,13 +7,13 @@ from typing import Any, Protocol
 
 import safetensors.torch
 import torch
-from cachetools import LRUCache
 from transformers import AutoModelForImageTextToText, AutoProcessor
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from kbtools.errors import BadInput
 from kbtools.runtime.allocator import reuse_freed_memory
 from kbtools.runtime.pretrained import from_pretrained, pin, quiet_transformers, split_revision
+from kbtools.runtime.recent import LruCache
 from kbtools.text.words import words
 from kbtools.training.runtime import Runtime
 from vqa_models.vlm.answers import Proposal, merge_answers, spell
@@ -68,7 +68,7 @@ class VisionLanguageModel(AnswerModel):
         adapter: Path | None = None,
         feature_cache: FeatureCache | None = None,
     ) -> None:
-        runtime = runtime or Runtime()
+        runtime = (runtime or Runtime()).for_inference()
         name = pin(name)
         self.processor = load_processor(name)
         self.template = ChatTemplate(self.processor, split_revision(name)[0])
@@ -78,8 +78,8 @@ class VisionLanguageModel(AnswerModel):
         self._special = _special_tokens(self.model, self.processor.tokenizer)
         self._decodes_as_tree = supports_tree_decoding(self.model) and self.template.has_image_token
         photo_count = max(MAX_CACHED_PHOTOS, batch_size_of(runtime))
-        self._photo_prefixes: LRUCache[tuple[str, str], PhotoPrefix] = LRUCache(photo_count)
-        self._image_features: LRUCache[str, Any] = LRUCache(photo_count)
+        self._photo_prefixes: LruCache[tuple[str, str], PhotoPrefix] = LruCache(photo_count)
+        self._image_features: LruCache[str, Any] = LruCache(photo_count)
         self._last_prefill: tuple[Decoder, dict[Query, int]] | None = None
 
     def propose_batch(self, queries: Sequence[Query], beams: int = BEAMS) -> list[list[Proposal]]:
@@ -132,7 +132,7 @@ class VisionLanguageModel(AnswerModel):
         up_to_photo, after_photo = self.template.split_at_photo(prompt)
         key = (photo.digest, up_to_photo)
         if key not in self._photo_prefixes:
-            self._photo_prefixes[key] = PhotoPrefix(self.model, self._inputs(photo, up_to_photo))
+            self._photo_prefixes[key] = PhotoPrefix(self._inputs(photo, up_to_photo))
         return self._photo_prefixes[key], after_photo
 
     def _inputs(self, photo: LazyPhoto, prompt: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What a vision-language model is asked. Needs no torch."""
+"""What a vision-language model is asked. Needs no torch, and imports the photo readers only when they are used."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -10,7 +10,6 @@ from pathlib import Path
 from PIL import Image
 
 from kbtools.datasets.photos import Photo
-from kbtools.vision.photos import content_and_name, decode, read_photo
 from vqa_models.vlm.answers import Proposal
 
 BEAMS = 12
@@ -33,16 +32,22 @@ class LazyPhoto:
     @classmethod
     def open(cls, photo: str | Path | bytes) -> "LazyPhoto":
         """Take a photo from its path or its bytes."""
+        from kbtools.vision.photos import content_and_name
+
         content, name = content_and_name(photo)
         return cls(hashlib.sha256(content).hexdigest(), name, lambda: content)
 
     @classmethod
     def of(cls, photo: Photo) -> "LazyPhoto":
         """Take a dataset's photo, without reading it."""
+        from kbtools.vision.photos import read_photo
+
         return cls(photo.digest, photo.path, partial(read_photo, photo.path))
 
     def load(self) -> Image.Image:
         """Decode the photo."""
+        from kbtools.vision.photos import decode
+
         return decode(self.read(), self.name)
 
 
