@@ -43,6 +43,9 @@ class CudaGraphStep(TrainStep):
     def __init__(self, task: Task, optimizers: list[Optimizer], clip: float | None, runtime: Runtime) -> None:
         super().__init__(task, optimizers, clip, runtime)
         self.tables = [module for module in task.modules() if isinstance(module, SparseTable)]
+        # Such as BatchNorm's statistics. A sparse table is a buffer too, but only its optimizer changes it.
+        others = [module for module in task.modules() if module not in self.tables]
+        self.buffers = [buffer for module in others for buffer in module.buffers(recurse=False)]
         self.stream = torch.cuda.Stream()
         self.pool = torch.cuda.graph_pool_handle()
         self.generator = torch.cuda.default_generators[torch.cuda.current_device()]
@@ -72,7 +75,7 @@ class CudaGraphStep(TrainStep):
         random_state = self.generator.clone_state()
         try:
             return self._run_or_capture(key, batch)
-        except RuntimeError as error:
+        except Exception as error:  # a fault of the model itself is raised again by the plain pass below
             log.warning("Training without CUDA graphs: %s", first_line(error))
         self.has_failed = True
         self.graphs.clear()  # frees their memory, so running out of it again is a real error
@@ -89,10 +92,7 @@ class CudaGraphStep(TrainStep):
             # A user's own model may read a value off the device. That is safer to find out here than in a capture.
             with _syncs_forbidden():
                 return self._run(batch)
-        captured = self._capture(batch)
-        metrics = self._run_and_compare(captured, batch)
-        self.graphs[key] = captured
-        return metrics
+        return self._capture_and_check(key, batch)
 
     def _run(self, batch: Batch) -> Metrics:
         metrics = self._forward_backward(batch)
@@ -116,16 +116,19 @@ class CudaGraphStep(TrainStep):
             table.gathered.extend(gathered)
         return captured.metrics
 
-    def _run_and_compare(self, captured: _CapturedGraph, batch: Batch) -> Metrics:
-        """Replay a graph and run a plain pass with the same dropout, and raise if they differ."""
+    def _capture_and_check(self, key: Hashable, batch: Batch) -> Metrics:
+        """Capture a graph, and keep it if a replay agrees with a plain pass. The step is the plain pass's."""
         random_state = self.generator.get_state()
-        replayed_metrics = self._replay(captured, batch)
+        with _restored(self.buffers):
+            captured = self._capture(batch)
+            replayed_metrics = self._replay(captured, batch)
         replayed_gradients = [gradient.clone() for gradient in self._gradients()]
+        self.generator.set_state(random_state)  # for the same dropout
         self._zero_gradients()
-        self.generator.set_state(random_state)
         metrics = self._run(batch)
         require_close("metrics", list(replayed_metrics.values()), list(metrics.values()))
         require_close("gradients", replayed_gradients, self._gradients())
+        self.graphs[key] = captured
         return metrics
 
     def _gradients(self) -> list[Tensor]:
@@ -150,6 +153,17 @@ def _pad_axes(array: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
 def _graph_key(arrays: Arrays) -> Hashable:
     """Return what a graph fixes: the shapes, and the values of the arrays that stay on the CPU."""
     return tuple((name, array.shape, name.startswith("host_") and array.tobytes()) for name, array in arrays.items())
+
+
+@contextmanager
+def _restored(tensors: Sequence[Tensor]) -> Iterator[None]:
+    """Undo what the block does to these tensors."""
+    copies = [tensor.clone() for tensor in tensors]
+    try:
+        yield
+    finally:
+        for tensor, copy in zip(tensors, copies, strict=True):
+            tensor.copy_(copy)
 
 
 @contextmanager

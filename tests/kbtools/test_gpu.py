@@ -150,7 +150,8 @@ def test_bf16_is_detected_without_torchs_private_functions(monkeypatch):
     for limit, expected in {"ALL": True, "avx512_core_bf16": True, "AVX512_CORE": False, "AVX2": False}.items():
         monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", limit)
         assert Runtime("cpu").uses_bf16 == expected
-    assert sources_with(r"\btorch(\.\w+)*\._[a-zA-Z]") == ["devices.py"]  # for old releases
+    # The first calls one only on old releases, and the second tries its operators before it relies on them.
+    assert set(sources_with(r'(?<!")\btorch(\.\w+)*\._[a-zA-Z]')) <= {"devices.py", "packing.py"}
 
 
 def test_a_pretrained_model_fetches_no_kernels(tiny_encoder, tmp_path, monkeypatch):
@@ -227,6 +228,15 @@ def test_a_real_graph_is_recorded_and_trains_as_plain_steps_do(tmp_path):
     (expected, _), (weights, result) = (fit_regression(Runtime("cuda", "fp32", on), tmp_path) for on in (False, True))
     assert result.replayed_steps == 16
     assert_close(weights, expected)
+
+
+def test_checking_a_graph_leaves_batch_norms_statistics_alone(cuda, tmp_path):
+    task = Regression()
+    task.layers.insert(0, nn.BatchNorm1d(4))
+    result = fit(
+        task, Batches(40, 8, 0, lambda indices, _: {"x": DATA[indices]}), Schedule(2), GRAPHS, tmp_path, "test"
+    )
+    assert (result.replayed_steps, task.layers[0].num_batches_tracked) == (6, 10)
 
 
 def test_a_graph_is_not_replayed_for_other_values_on_the_host(cuda, tmp_path):
