@@ -11,8 +11,6 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-import psutil
-
 
 class Measured(NamedTuple):
     seconds: float
@@ -26,6 +24,8 @@ class Measured(NamedTuple):
 
 def run(*command: object, keep_output: bool = True) -> Measured:
     """Wall time, and the peak of resident memory summed over the command and its children."""
+    import psutil  # gpu.py runs without it
+
     with tempfile.TemporaryFile("w+") as output:
         started, peak = time.perf_counter(), 0
         process = psutil.Popen(list(map(str, command)), stdout=output if keep_output else subprocess.DEVNULL)

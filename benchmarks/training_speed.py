@@ -34,7 +34,9 @@ MODELS = {
 }
 
 
-def synthetic_questions(count: int, regions: int, tokens: int, answers: int) -> tuple[VqaArrays, Targets]:
+def synthetic_questions(
+    count: int, regions: int, tokens: int, answers: int, pixels: int = PIXELS
+) -> tuple[VqaArrays, Targets]:
     rng, total = np.random.default_rng(0), count * regions
     lengths = (3 + rng.gamma(2.5, 2.1, count)).round()
     questions = QuestionArrays(
@@ -44,19 +46,40 @@ def synthetic_questions(count: int, regions: int, tokens: int, answers: int) -> 
         boxes=np.sort(rng.random((total, 2, 2), np.float32), 1).reshape(-1, 4),
         region_scores=np.ones(total, np.float32),
         pixel_rows=(rng.integers(IMAGES, size=(count, 1)) * regions + np.arange(regions)).ravel(),
-        pixels=rng.random((IMAGES * regions, PIXELS), np.float32).astype(np.float16),
+        pixels=rng.random((IMAGES * regions, pixels), np.float32).astype(np.float16),
     )
     nothing, ones = np.zeros((count, 1), np.int64), np.ones((count, 3), np.float32)
     return VqaArrays(questions, nothing, nothing), Targets(rng.integers(answers, size=(count, 3)), ones, ones)
 
 
-def rates(model_name: str, regions: int, sizes: dict, runtime: Runtime) -> tuple[float, float]:
-    model_class, steps = CATALOG[model_name].load(), 400 if runtime.torch_device.type == "cuda" else 4
-    config = replace(model_class.PRESETS["paper"], **sizes)
+def new_task(
+    model_name: str,
+    regions: int,
+    sizes: dict,
+    steps: int,
+    runtime: Runtime,
+    preset: str = "paper",
+    pixels: int = PIXELS,
+) -> VqaTask:
+    """Return a classifier with made-up questions for an epoch of `steps`."""
+    model_class = CATALOG[model_name].load()
+    config = replace(model_class.PRESETS[preset], **sizes)
     count = steps * config.batch_size
-    arrays, targets = synthetic_questions(count, regions, config.tokens, config.answers)
-    model = model_class(config, Shapes(WORDS, 300, 0, PIXELS, 0, np.zeros((config.answers, 1))))
-    plain = plain_copy(model).to(runtime.torch_device)
+    arrays, targets = synthetic_questions(count, regions, config.tokens, config.answers, pixels)
+    model = model_class(config, Shapes(WORDS, 300, 0, pixels, 0, np.zeros((config.answers, 1))))
+    return VqaTask(model, config, arrays, targets, count, runtime)
+
+
+def questions_per_second(task: VqaTask, runtime: Runtime) -> float:
+    """Time the second epoch. The first warms up, and records the CUDA graphs."""
+    with tempfile.TemporaryDirectory() as folder:
+        result = fit(task, task.batches(), task.config.schedule(2), runtime, Path(folder), "Training")
+    return task.train_count / result.epoch_seconds[-1]
+
+
+def plain_questions_per_second(task: VqaTask, steps: int, runtime: Runtime) -> float:
+    config, arrays, targets = task.config, task.arrays, task.targets
+    plain = plain_copy(task.model).to(runtime.torch_device)
     optimizer = (torch.optim.Adamax if config.optimizer == "adamax" else torch.optim.Adam)(plain.parameters(), 1e-5)
     first = np.arange(config.batch_size)
     batch = runtime.to_device(arrays.batch(first) | targets.batch(first) | {"tokens": arrays.questions.tokens[first]})
@@ -72,11 +95,14 @@ def rates(model_name: str, regions: int, sizes: dict, runtime: Runtime) -> tuple
         loss.item()
 
     plain_steps(1)
-    plain_rate = count / 2 / seconds_of(lambda: plain_steps(steps // 2))
-    task = VqaTask(model, config, arrays, targets, count, runtime)
-    with tempfile.TemporaryDirectory() as folder:  # the first epoch warms up, and records the CUDA graphs
-        history = fit(task, task.batches(), config.schedule(2), runtime, Path(folder), model_name).epoch_seconds
-    return count / history[-1], plain_rate
+    return steps * config.batch_size / seconds_of(lambda: plain_steps(steps))
+
+
+def rates(model_name: str, regions: int, sizes: dict, runtime: Runtime) -> tuple[float, float]:
+    steps = 400 if runtime.torch_device.type == "cuda" else 4
+    task = new_task(model_name, regions, sizes, steps, runtime)
+    plain_rate = plain_questions_per_second(task, steps // 2, runtime)
+    return questions_per_second(task, runtime), plain_rate
 
 
 def main(names: list[str]) -> None:

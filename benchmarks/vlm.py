@@ -14,30 +14,13 @@ from pathlib import Path
 
 import torch
 from measure import print_table
-from transformers import AutoModelForImageTextToText, AutoProcessor
+from plain_vlm import Plain
 
 from kbtools.datasets.dataset import Dataset
-from kbtools.runtime.pretrained import from_pretrained
 from kbtools.training.runtime import Runtime
 from vqa_models.answerer import RunAnswerer
 from vqa_models.vlm.config import pinned_model
-from vqa_models.vlm.decoding import MAX_ANSWER_TOKENS
 from vqa_models.vlm.query import LazyPhoto, Query
-
-
-class Plain:
-    """The model as transformers' documentation uses it."""
-
-    def __init__(self, name: str) -> None:
-        self.processor = from_pretrained(AutoProcessor, name, do_image_splitting=False)
-        self.model = from_pretrained(AutoModelForImageTextToText, name, dtype=torch.float32)
-
-    def answer(self, query: Query) -> str:
-        turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": query.message}]}
-        prompt = self.processor.apply_chat_template([turn], add_generation_prompt=True)
-        inputs = self.processor(text=[prompt], images=[[query.photo.load()]], return_tensors="pt")
-        output = self.model.generate(**inputs, num_beams=8, length_penalty=0.0, max_new_tokens=MAX_ANSWER_TOKENS)
-        return self.processor.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
 
 
 def timed(call: Callable[[], object], seconds: list[float]):
