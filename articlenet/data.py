@@ -45,7 +45,8 @@ class RetrievedArticles:
         """Return the model's input for some questions and some of their articles, as `articles_of` gives them.
 
         Rows are sorted from the longest down and their tokens packed as in a `PackedSequence`, so nothing is
-        computed on padding. A key such as "token_row" gives, for each token, the index of its row.
+        computed on padding. A key such as "token_row" gives, for each token, the index of its row. "words" has
+        each word once for each of its "word_matches": whether it is in the question, and in the image's labels.
         """
         rows, row_article = concat_ranges(self.row_offsets[articles], self.row_offsets[articles + 1])
         tokens = self.tokens[self.text_ids[rows]]
@@ -60,15 +61,18 @@ class RetrievedArticles:
         token_position, token_row = np.nonzero(np.arange(lengths[0])[:, None] < lengths)
         rows_per_step = np.bincount(token_position)
         step_starts = np.cumsum(rows_per_step) - rows_per_step
-        words, token_word = np.unique(tokens[token_row, token_position], return_inverse=True)
         row_question = article_question[row_article]
         batch = self.questions.batch(questions)
-        matches = [self._match_words(batch[name], words) for name in ("tokens", "region_words")]
+        token_ids = tokens[token_row, token_position].astype(np.int64)
+        in_question, in_labels = (
+            self._match_words(batch[name], row_question[token_row], token_ids) for name in ("tokens", "region_words")
+        )
+        words, token_word = np.unique(4 * token_ids + 2 * in_labels + in_question, return_inverse=True)
         return batch | {
-            "words": words.astype(np.int64),
+            "words": words >> 2,
+            "word_matches": np.stack([words & 1, words & 2], 1).astype(bool),
             "token_word": token_word,
             "token_row": token_row,
-            "token_matches": np.stack([match[row_question[token_row], token_word] for match in matches], 1),
             "row_question": row_question,
             "row_article": row_article,
             "row_last_token": step_starts[lengths - 1] + np.arange(len(rows)),
@@ -80,15 +84,12 @@ class RetrievedArticles:
             "host_token_position": token_position,
         }
 
-    def _match_words(self, query_words: np.ndarray, words: np.ndarray) -> np.ndarray:
-        """Mark which content `words` [W] are among each question's `query_words` [B, ...], by stem -> [B, W]."""
-        stems, word_stem = np.unique(self.stem_ids[words], return_inverse=True)
+    def _match_words(self, query_words: np.ndarray, token_question: np.ndarray, token_ids: np.ndarray) -> np.ndarray:
+        """Mark the tokens that are content words and among their question's `query_words` [B, ...], by stem."""
         query_stems = self.stem_ids[query_words.reshape(len(query_words), -1)]
-        positions = np.searchsorted(stems, query_stems).clip(max=len(stems) - 1)
-        is_found = stems[positions] == query_stems
-        has_stem = np.zeros((len(query_words), len(stems)), bool)
-        has_stem[np.nonzero(is_found)[0], positions[is_found]] = True
-        return has_stem[:, word_stem] & self.is_content_word[words]
+        has_stem = np.zeros((len(query_words), self.stem_ids.max() + 1), bool)
+        np.put_along_axis(has_stem, query_stems, True, axis=1)
+        return has_stem[token_question, self.stem_ids[token_ids]] & self.is_content_word[token_ids]
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from articlenet.answers import trained_words
 from articlenet.config import ArticleNetConfig
 from articlenet.data import MAX_QUESTION_TOKENS, MAX_REGIONS, RetrievedArticles
 from articlenet.model import ArticleNet
-from articlenet.preprocessing import encode_articles, open_retriever
+from articlenet.preprocessing import HitTable, encode_articles, open_retriever
 from articlenet.ranking import NONE, Ranking, rank
 from kbtools.datasets.dataset import Dataset
 from kbtools.embeddings.lexicon import Lexicon
@@ -143,7 +143,7 @@ class MemoryBank:
         """Rank each question's hits, whose sentences are given by id, and keep the best `count`."""
         vocabulary = Vocabulary(self._trained_words)
         arrays = encode_questions(questions, images, vocabulary, MAX_QUESTION_TOKENS, MAX_REGIONS, prefer_grid=True)
-        retrieved, _ = encode_articles(arrays, hits, sentences, vocabulary)
+        retrieved, _ = encode_articles(arrays, HitTable.of(hits), sentences, vocabulary)
 
         # Look up only the vectors that will be read: those of new words, and of the words in the sentences.
         words = vocabulary.words(0)

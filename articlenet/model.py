@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
-from torch.nn.utils.rnn import PackedSequence
 
 from articlenet.config import ArticleNetConfig
+from articlenet.gru import PackedGru
 from kbtools.layers.dropout import Dropout
 from kbtools.layers.masking import masked_mean
 from kbtools.layers.recurrent import Gru
@@ -81,12 +80,12 @@ class ArticleNet(nn.Module):
         word_vectors = self.words(batch["words"])  # [distinct words, D]
         # index_select throughout, since the gradient of plain indexing is summed in no fixed order.
         row_inputs = self.context_input(context).index_select(0, batch["row_question"])
+        word_inputs = self.word_input(word_vectors)
         if self.matching:
             row_inputs = row_inputs + self.retrieval_input(batch["row_retrieval"])
-        inputs = self.word_input(word_vectors).index_select(0, token_word) + row_inputs.index_select(0, token_row)
-        if self.matching:
-            inputs = inputs + self.match_input(batch["token_matches"].float())
-        token_states = self.gru.forward_packed(inputs, batch["host_rows_per_step"])  # [tokens, H]
+            word_inputs = word_inputs + self.match_input(batch["word_matches"].float())
+        steps = batch["host_rows_per_step"]
+        token_states = self.gru.forward_packed(word_inputs, token_word, row_inputs, token_row, steps)  # [tokens, H]
         word_logits = self.word_head(token_states).float()
         row_states = token_states.index_select(0, batch["row_last_token"])
         row_features = row_states
@@ -135,30 +134,3 @@ def _pool_word_scores(word_logits: Tensor, token_row: Tensor, rows: int) -> Tens
     sums = word_logits.new_zeros(rows).index_add(0, token_row, probs)
     maxima = word_logits.new_zeros(rows).scatter_reduce(0, token_row, probs, "amax")
     return (torch.stack([sums, maxima], 1) + 1e-4).log() / 2 + 1
-
-
-class PackedGru(Gru):
-    """A one-layer GRU over packed sequences, with a faster backward pass on a CPU than torch's."""
-
-    weight_ih_l0: Tensor
-    weight_hh_l0: Tensor
-    bias_ih_l0: Tensor
-    bias_hh_l0: Tensor
-
-    def forward_packed(self, inputs: Tensor, batch_sizes: Tensor) -> Tensor:
-        """Run over a `PackedSequence`'s data [N, D] and its `batch_sizes`, on the CPU -> states [N, H]."""
-        if not inputs.is_cpu:
-            return self(PackedSequence(inputs, batch_sizes))[0].data
-        # torch's CPU version slices its input, and so builds a full-size gradient at every step.
-        projected = functional.linear(inputs, self.weight_ih_l0, self.bias_ih_l0)
-        state = projected.new_zeros(int(batch_sizes[0]), self.hidden_size)
-        states = []
-        widths = [2 * self.hidden_size, self.hidden_size]
-        for step in projected.split(batch_sizes.tolist()):
-            state = state[: len(step)]
-            input_gates, input_new = step.split(widths, 1)
-            state_gates, state_new = functional.linear(state, self.weight_hh_l0, self.bias_hh_l0).split(widths, 1)
-            reset, update = (input_gates + state_gates).sigmoid().chunk(2, 1)
-            state = torch.lerp(input_new.addcmul(reset, state_new).tanh(), state, update)
-            states.append(state)
-        return torch.cat(states)

@@ -1,6 +1,7 @@
 """From a dataset's questions to ArticleNet's arrays: retrieve sentences, tokenise them, and label the answers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,7 +32,26 @@ from kbtools.workspace.workspace import Stage, Workspace
 IDS_FILE = "sentences.npy"
 SCORES_FILE = "scores.npy"
 
-_Row = tuple[int, int, int, float]  # sentence id, text id, rank, relevance
+
+class HitTable(NamedTuple):
+    """Each question's hits, best first, as arrays [questions, hits]. The id -1 pads a row."""
+
+    sentences: np.ndarray
+    scores: np.ndarray
+
+    @classmethod
+    def of(cls, hits: Iterable[Sequence[Hit]]) -> "HitTable":
+        """Tabulate each question's list of hits."""
+        ids = []
+        scores = []
+        for question_hits in hits:
+            ids.append([hit.sentence for hit in question_hits])
+            scores.append([hit.score for hit in question_hits])
+        return cls(pad_rows(ids, np.int64, fill=-1), pad_rows(scores, np.float32))
+
+    def sentence_ids(self) -> list[int]:
+        """List the distinct sentences in rising order."""
+        return np.unique(self.sentences[self.sentences >= 0]).tolist()
 
 
 def open_retriever(name: str, source: Artifact, embeddings: Artifact, runtime: Runtime) -> Retriever:
@@ -53,18 +73,18 @@ def retrieve_all(
 ) -> Artifact:
     """Retrieve `count` sentences from `source` for every question and store them, so that training never searches."""
 
-    def build(stage: Stage) -> dict[str, int]:
+    def search() -> Iterator[list[Hit]]:
         queries = [Query.about(example.question, store[example.image]) for example in dataset.all_examples()]
-        ids = []
-        scores = []
         with progress("Retrieving", len(queries), " questions") as bar:
             for hits in open_retriever(retriever, source, embeddings, runtime).retrieve(queries, count):
-                ids.append(np.array([hit.sentence for hit in hits], np.int64))
-                scores.append(np.array([hit.score for hit in hits], np.float32))
+                yield hits
                 bar.update()
-        write_array(stage.out / IDS_FILE, pad_rows(ids, np.int64, fill=-1))
-        write_array(stage.out / SCORES_FILE, pad_rows(scores, np.float32))
-        return {"questions": len(ids), "with_nothing": sum(len(row) == 0 for row in ids)}
+
+    def build(stage: Stage) -> dict[str, int]:
+        table = HitTable.of(search())
+        write_array(stage.out / IDS_FILE, table.sentences)
+        write_array(stage.out / SCORES_FILE, table.scores)
+        return {"questions": len(table.sentences), "with_nothing": int((table.sentences[:, 0] < 0).sum())}
 
     inputs = {"dataset": dataset.artifact, "features": store.artifact, "source": source}
     settings = {"retriever": retriever, "count": count}
@@ -74,67 +94,50 @@ def retrieve_all(
     return workspace.publish(Recipe(kinds.RETRIEVAL, settings, inputs), build)
 
 
-def read_hits(retrieval: Artifact) -> list[list[Hit]]:
-    """Return what `retrieve_all` stored: the hits of each of `dataset.all_examples()`, best first."""
-    all_ids = mmap_array(retrieval.path / IDS_FILE)
-    all_scores = mmap_array(retrieval.path / SCORES_FILE)
-    return [
-        list(map(Hit, ids[ids >= 0].tolist(), scores[ids >= 0].tolist()))
-        for ids, scores in zip(all_ids, all_scores, strict=True)
-    ]
+def read_hits(retrieval: Artifact) -> HitTable:
+    """Return what `retrieve_all` stored: the hits of each of `dataset.all_examples()`."""
+    return HitTable(mmap_array(retrieval.path / IDS_FILE), mmap_array(retrieval.path / SCORES_FILE))
 
 
 def encode_articles(
-    questions: QuestionArrays, hits: Sequence[Sequence[Hit]], sentences: Mapping[int, Sentence], vocabulary: Vocabulary
+    questions: QuestionArrays, hits: HitTable, sentences: Mapping[int, Sentence], vocabulary: Vocabulary
 ) -> tuple[RetrievedArticles, list[str]]:
     """Group each question's hits by article and tokenise them, adding their words to `vocabulary`.
 
     Returns:
         The arrays, and the distinct titles and sentences in the order of their text ids.
     """
+    question, rank = np.nonzero(hits.sentences >= 0)  # of each hit
+    sentence_ids, sentence = np.unique(hits.sentences[question, rank], return_inverse=True)
+    found = [sentences[sentence_id] for sentence_id in sentence_ids.tolist()]
     text_ids: dict[str, int] = {}
-    article_offsets = [0]
-    row_offsets = [0]
-    row_tables = []
-    for question_hits in hits:
-        rows: list[_Row] = []
-        for article_rows in _group_by_article(question_hits, sentences, text_ids):
-            rows += article_rows
-            row_offsets.append(row_offsets[-1] + len(article_rows))
-        article_offsets.append(len(row_offsets) - 1)
-        row_tables.append(np.array(rows, np.float64).reshape(-1, 4))
-    sentence_ids, row_text_ids, ranks, relevance = np.concatenate(row_tables).T
+    title_text = np.array([text_ids.setdefault(each.title, len(text_ids)) for each in found], np.int32)
+    sentence_text = np.array([text_ids.setdefault(each.text, len(text_ids)) for each in found], np.int32)
+    article = np.array([each.article_id for each in found], np.int64)[sentence]
+
+    # An article's title is one more row for its best hit. Rows run by their article's best hit, then by their own.
+    _, best_hits, hit_article = np.unique(question << 32 | article, return_index=True, return_inverse=True)
+    order = np.argsort(np.concatenate([best_hits, best_hits[hit_article]]), kind="stable")
+    row_hit = np.concatenate([best_hits, np.arange(len(rank))])[order]
+    row_sentence = sentence[row_hit]
+    is_title = order < len(best_hits)
+    relevance = hits.scores[question, rank] / hits.scores[question, 0].clip(1e-6)
+
     tokens = vocabulary.padded(map(words, text_ids), MAX_TOKENS)
     all_words = vocabulary.words(0)
     retrieved = RetrievedArticles(
         questions=questions,
-        article_offsets=np.array(article_offsets),
-        row_offsets=np.array(row_offsets),
-        sentence_ids=sentence_ids.astype(np.int64),
-        text_ids=row_text_ids.astype(np.int32),
-        ranks=ranks.astype(np.int32),
-        relevance=relevance.astype(np.float32),
+        article_offsets=np.searchsorted(question[row_hit[is_title]], np.arange(len(hits.sentences) + 1)),
+        row_offsets=np.append(np.flatnonzero(is_title), len(order)),
+        sentence_ids=np.where(is_title, TITLE, sentence_ids[row_sentence]),
+        text_ids=np.where(is_title, title_text[row_sentence], sentence_text[row_sentence]),
+        ranks=rank[row_hit].astype(np.int32),
+        relevance=relevance[row_hit],
         tokens=tokens,
         stem_ids=np.array(Vocabulary().ids(map(stem, all_words))),
         is_content_word=np.array([bool(word) and word not in STOP_WORDS for word in all_words]),
     )
     return retrieved, list(text_ids)
-
-
-def _group_by_article(
-    hits: Sequence[Hit], sentences: Mapping[int, Sentence], text_ids: dict[str, int]
-) -> list[list[_Row]]:
-    """Return each article's rows, title first. New texts are added to `text_ids`."""
-    articles: dict[int, list[_Row]] = {}
-    for rank, hit in enumerate(hits):
-        sentence = sentences[hit.sentence]
-        relevance = hit.score / max(hits[0].score, 1e-6)
-        if sentence.article_id not in articles:
-            title_id = text_ids.setdefault(sentence.title, len(text_ids))
-            articles[sentence.article_id] = [(TITLE, title_id, rank, relevance)]
-        text_id = text_ids.setdefault(sentence.text, len(text_ids))
-        articles[sentence.article_id].append((sentence.id, text_id, rank, relevance))
-    return list(articles.values())
 
 
 def label_answers(

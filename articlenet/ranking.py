@@ -14,7 +14,7 @@ from kbtools.training.runtime import Runtime
 
 TOP_WORDS = 20
 # Rows times width. On a CPU, a GRU step then fits the cache.
-MAX_BATCH_STATES = {"cpu": 1 << 17, "cuda": 1 << 22, "mps": 1 << 20}
+MAX_BATCH_STATES = {"cpu": 1 << 18, "cuda": 1 << 22, "mps": 1 << 20}
 NONE = -1  # the id in an empty slot
 
 
@@ -77,8 +77,9 @@ def rank(
     ranking = Ranking.empty(len(questions), memories, width)
     rows_per_question = max(1, len(retrieved.text_ids) // len(retrieved.questions))
     max_rows = MAX_BATCH_STATES[runtime.torch_device.type] // model.gru.hidden_size
+    lengths = retrieved.questions.lengths[questions]
     with reuse_freed_memory(), progress("Reading sentences", len(questions), " questions") as bar:
-        for indices in sequential_batches(len(questions), max(1, max_rows // rows_per_question)):
+        for indices in sequential_batches(len(questions), max(1, max_rows // rows_per_question), lengths):
             articles, article_question = retrieved.articles_of(questions[indices])
             if len(articles):
                 batch = retrieved.batch(questions[indices], articles, article_question)

@@ -55,7 +55,7 @@ class ArticleNetTask(Task):
         if output.answer_vectors is not None:
             losses["word"] = losses["word"] * WORD_LOSS_WEIGHT
             # Every question teaches what its answer looks like, even one whose sentences lack it.
-            logits = (output.answer_vectors @ self.model.words(self.answer_words).T).float()
+            logits = (output.answer_vectors @ self.model.words.weight.index_select(0, self.answer_words).T).float()
             log_probs = logits.log_softmax(1).gather(1, batch["answer_classes"])
             losses["expectation"] = -(log_probs * batch["answer_weights"]).sum(1).mean()
         return {"loss": torch.stack(list(losses.values())).sum(), **losses}

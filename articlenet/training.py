@@ -84,7 +84,7 @@ class ArticleNetTrainer:
         )
         hits = read_hits(retrieval)
         corpus = Corpus(retrieval.find("wikipedia") or retrieval)
-        sentences = corpus.sentences(hit.sentence for question_hits in hits for hit in question_hits)
+        sentences = corpus.sentences(hits.sentence_ids())
         self.retrieved, texts = encode_articles(questions, hits, sentences, self.vocabulary)
         self.labels = label_answers(self.retrieved, texts, self.examples, self.vocabulary)
         vectors, _ = Lexicon(embeddings, 0).vectors(self.vocabulary.words())
@@ -101,22 +101,26 @@ class ArticleNetTrainer:
         result, first_model, model = train_and_refit(
             self._train_pass, subset.train_examples, subset.held_out, refit_examples, self.config.epochs, stage.work
         )
-        held_out_metrics = self._evaluate(first_model, self._indices(subset.held_out))
         train_questions = self._indices(self.train_examples)
         ranking = self._rank_all(model, train_questions, result.epoch, stage.work)
+
+        def evaluate(questions: np.ndarray) -> SplitMetrics:
+            return self.evaluator.evaluate(questions, ranking.take(questions))
+
+        # A refit model has seen the held-out questions, and with folds the training ones were ranked by other models.
+        held_out = self._indices(subset.held_out)
+        held_out_metrics = self._evaluate(first_model, held_out) if self.config.refit else evaluate(held_out)
         sample = train_questions[:: max(1, len(train_questions) // TRAINING_SAMPLE_SIZE)]
         test_questions, skipped = self._unseen_test_questions()
-        headline = held_out_metrics
-        if len(test_questions):
-            headline = self.evaluator.evaluate(test_questions, ranking.take(test_questions))
+        headline = evaluate(test_questions) if len(test_questions) else held_out_metrics
         metrics: ArticleNetMetrics = {
             **headline,
             "split": "test" if len(test_questions) else "held-out",
             "best_epoch": result.epoch,
             "threads": result.threads,
             "held_out": held_out_metrics,
-            "training": self.evaluator.evaluate(train_questions, ranking.take(train_questions)),
-            "seen_in_training": self._evaluate(model, sample),
+            "training": evaluate(train_questions),
+            "seen_in_training": self._evaluate(model, sample) if self.config.folds else evaluate(sample),
         }
         if skipped:
             log.warning("%d test questions are about images that were trained on, and are not scored", skipped)

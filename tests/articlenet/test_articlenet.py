@@ -7,10 +7,11 @@ from torch.testing import assert_close
 from articlenet import training
 from articlenet.config import PRESETS
 from articlenet.data import TITLE
+from articlenet.gru import PackedGru
 from articlenet.memories import MemoryBank
-from articlenet.model import ArticleNet, PackedGru
+from articlenet.model import ArticleNet
 from articlenet.pipeline import train_articlenet
-from articlenet.preprocessing import encode_articles, label_answers, read_hits
+from articlenet.preprocessing import HitTable, encode_articles, label_answers, read_hits
 from articlenet.ranking import NONE, rank
 from kbtools.datasets.dataset import Dataset
 from kbtools.datasets.example import Example
@@ -41,7 +42,7 @@ def prepared():
     questions = encode_questions(
         [e.question for e in EXAMPLES], [ImageContent("a", tags=("child",))] * 3, vocabulary, 9, 9, True
     )
-    retrieved, texts = encode_articles(questions, HITS, SENTENCES, vocabulary)
+    retrieved, texts = encode_articles(questions, HitTable.of(HITS), SENTENCES, vocabulary)
     return retrieved, label_answers(retrieved, texts, EXAMPLES, vocabulary), vocabulary
 
 
@@ -68,10 +69,15 @@ def test_ranking_ignores_the_batch_and_an_empty_retrieval_gives_an_empty_memory(
 
 
 def test_the_packed_gru_matches_torchs_in_values_and_gradients():
-    gru, packed = PackedGru(3, 5), pack_sequence([torch.randn(length, 3) for length in (4, 2, 2, 1)])
-    ours, theirs = gru.forward_packed(packed.data, packed.batch_sizes), gru(packed)[0].data
+    gru = PackedGru(3, 5)
+    words, rows = torch.randn(6, 3, requires_grad=True), torch.randn(4, 3, requires_grad=True)
+    token_row = pack_sequence([torch.full([length], row) for row, length in enumerate((4, 2, 2, 1))])
+    token_word = torch.tensor([0, 5, 0, 1, 2, 2, 0, 3, 5])
+    ours = gru.forward_packed(words, token_word, rows, token_row.data, token_row.batch_sizes)
+    theirs = gru(token_row._replace(data=words[token_word] + rows[token_row.data]))[0].data
     assert_close(ours, theirs)
-    assert_close(*(torch.autograd.grad(each.square().sum(), list(gru.parameters())) for each in (ours, theirs)))
+    inputs = [words, rows, *gru.parameters()]
+    assert_close(*(torch.autograd.grad(each.square().sum(), inputs) for each in (ours, theirs)))
 
 
 def test_it_learns_to_find_answers_and_reports_beside_the_retriever(trained):
@@ -147,7 +153,7 @@ def test_the_ranked_retriever_gives_it_the_sentences_of_retrieve(cli, trained):
     example = Dataset.of(retrieval).all_examples()[0]
     image = FeatureStore(retrieval.input("features"))[example.image]
     expected = KnowledgeBase.open(trained).retrieve(example.question, labels=image.names).sentences
-    assert [hit.sentence for hit in read_hits(retrieval)[0][:5]] == [sentence.id for sentence in expected]
+    assert read_hits(retrieval).sentences[0, :5].tolist() == [sentence.id for sentence in expected]
 
     bank = MemoryBank(articlenet, Runtime("cpu"))
     assert bank.compute([example.question], [image]).sentences[0].tolist() == bank.frozen.sentences[0].tolist()
