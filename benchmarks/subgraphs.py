@@ -17,7 +17,7 @@ from kbtools.conceptnet.terms import to_uri
 from kbtools.workspace.workspace import Workspace
 
 PAIRS = 1000
-ROUNDS = 3
+ROUNDS = 7
 SIDES = ("from", "to")
 
 
@@ -68,8 +68,9 @@ def main(root: str, pairs_file: str | None = None) -> None:
                 results.append([(sorted(line["concepts"]), triples(line)) for line in read(target)])
     assert results[0] == results[1] == results[2]
     print(f"{len(pairs):,} subgraphs with {sum(len(edges) for _, edges in results[0]):,} edges")
-    plain = min(seconds["plain script, from terms"])
-    print_table(["", "CPU s", "Over the script"], [(name, min(s), min(s) / plain) for name, s in seconds.items()])
+    plain = np.array(seconds["plain script, from terms"])
+    rows = [(name, float(np.median(each)), float(np.median(each / plain))) for name, each in seconds.items()]
+    print_table(["", "Median CPU s", "Median over the script"], rows)
 
 
 if __name__ == "__main__":

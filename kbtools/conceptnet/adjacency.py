@@ -75,11 +75,15 @@ class Adjacency:
         ]
         return _distinct(np.concatenate(found)).tolist() if found else []
 
-    def edges_among(self, ids: Sequence[int]) -> list[int]:
+    def edges_among(self, ids: Sequence[int]) -> np.ndarray:
         """Return the sorted ids of the edges that have both ends among some distinct concepts."""
         concepts = np.array(ids, np.int32)
         edge_ids = self._to_smaller.edges_of(concepts)
-        return np.sort(edge_ids[self._is_in(self._to_smaller.columns.take(edge_ids), concepts)]).tolist()
+        return np.sort(edge_ids[self._is_in(self._to_smaller.columns.take(edge_ids), concepts)])
+
+    def union(self, edge_ids: Sequence[np.ndarray]) -> np.ndarray:
+        """Return the sorted, distinct ids among several results of `edges_among`."""
+        return _distinct(np.concatenate(edge_ids))
 
     def _search(self, sources: np.ndarray, targets: np.ndarray, ends: np.ndarray, hops: int) -> np.ndarray:
         """Do the work of `between` for disjoint sources and targets. The result may hold repeats."""

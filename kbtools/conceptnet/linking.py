@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Container, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 from kbtools.conceptnet.lookups import GraphReader
-from kbtools.conceptnet.terms import WORD_PATTERN, base_spellings, phrase_base_spellings, spellings
+from kbtools.conceptnet.terms import WORD_PATTERN, base_spellings, phrase_spellings, spellings
 from kbtools.text.inflection import compound_splits
 from kbtools.text.words import STOP_WORDS, fold_case
 
@@ -17,6 +16,7 @@ _BETWEEN_WORDS = re.compile(r"(?:(?<=s)['\u2019])?\s+|\s*[-_\u2010\u2011]\s*")
 _TRAILING_SYMBOL = re.compile(r"[^\w\s,;:?'\")\0\ud800-\udfff]")  # a database refuses NUL and surrogates
 
 _Words = list[re.Match[str]]
+_Candidate = tuple[str, int, int]  # a `Mention` that may be no concept. There are many, and plain tuples are cheaper
 
 
 class Mention(NamedTuple):
@@ -52,7 +52,7 @@ def link_many(graph: GraphReader, texts: Sequence[str]) -> list[list[Mention]]:
     # Each round offers less certain candidates, for what the rounds before have left unlinked.
     for propose in (_propose_phrases, _propose_fallbacks, _propose_whole_text):
         proposals = {text: propose(text, words[text], mentions[text], language) for text in words}
-        terms = {each.term for lists in proposals.values() for candidates in lists for each in candidates}
+        terms = {term for lists in proposals.values() for candidates in lists for term, _, _ in candidates}
         if terms:
             concepts = graph.find(terms)
             for text, candidate_lists in proposals.items():
@@ -60,57 +60,55 @@ def link_many(graph: GraphReader, texts: Sequence[str]) -> list[list[Mention]]:
     return [sorted(mentions[text], key=lambda mention: mention.start) for text in texts]
 
 
-def _propose_phrases(text: str, words: _Words, linked: list[Mention], language: str) -> list[list[Mention]]:
-    windows = (words[first : first + MAX_PHRASE_WORDS] for first in range(len(words)))
-    return [_phrase_candidates(text, window, language) for window in windows]
+def _propose_phrases(text: str, words: _Words, linked: list[Mention], language: str) -> list[list[_Candidate]]:
+    """List, for each word, the candidates for every phrase that begins at it, longest phrase first."""
+    can_bound = [_can_bound_phrase(text, word, language) for word in words]
+    candidate_lists = []
+    for index, first in enumerate(words):
+        if not can_bound[index]:
+            continue
+        candidates = [] if _is_stop_word(first, language) else _span_candidates(text, first, first, language)
+        for last in range(index + 1, min(index + MAX_PHRASE_WORDS, len(words))):
+            if not _BETWEEN_WORDS.fullmatch(text, words[last - 1].end(), words[last].start()):
+                break
+            if can_bound[last]:
+                candidates = _span_candidates(text, first, words[last], language) + candidates
+        candidate_lists.append(candidates)
+    return candidate_lists
 
 
-def _propose_fallbacks(text: str, words: _Words, linked: list[Mention], language: str) -> list[list[Mention]]:
+def _propose_fallbacks(text: str, words: _Words, linked: list[Mention], language: str) -> list[list[_Candidate]]:
     covered = {offset for mention in linked for offset in range(mention.start, mention.end)}
     unlinked = [word for word in words if word.start() not in covered and not _is_stop_word(word, language)]
     return [_fallback_candidates(word, language) for word in unlinked]
 
 
-def _propose_whole_text(text: str, words: _Words, linked: list[Mention], language: str) -> list[list[Mention]]:
+def _propose_whole_text(text: str, words: _Words, linked: list[Mention], language: str) -> list[list[_Candidate]]:
     if linked or not 0 < len(words) <= MAX_PHRASE_WORDS:
         return []
     return [[_literal_candidate(text, words[0].start(), words[-1].end())]]
 
 
-def _select_mentions(candidate_lists: list[list[Mention]], concepts: Container[str]) -> list[Mention]:
+def _select_mentions(candidate_lists: list[list[_Candidate]], concepts: Container[str]) -> list[Mention]:
     """Take from each list the first candidate that is a concept, unless it overlaps the previous mention."""
     mentions: list[Mention] = []
     for candidates in candidate_lists:
-        mention = next((candidate for candidate in candidates if candidate.term in concepts), None)
-        if mention and (not mentions or mention.start >= mentions[-1].end):
-            mentions.append(mention)
+        for term, start, end in candidates:
+            if term in concepts:
+                if not mentions or start >= mentions[-1].end:
+                    mentions.append(Mention(term, start, end))
+                break
     return mentions
 
 
-def _phrase_candidates(text: str, words: _Words, language: str) -> list[Mention]:
-    """List the candidates for every phrase that begins at the first word, longest phrase first."""
-    first = words[0]
-    if not _can_bound_phrase(text, first, language):
-        return []
-    candidates = [] if _is_stop_word(first, language) else _span_candidates(text, first, first, language)
-    for previous, last in pairwise(words):
-        if not _BETWEEN_WORDS.fullmatch(text, previous.end(), last.start()):
-            break
-        if _can_bound_phrase(text, last, language):
-            candidates = _span_candidates(text, first, last, language) + candidates
-    return candidates
-
-
-def _span_candidates(text: str, first: re.Match[str], last: re.Match[str], language: str) -> list[Mention]:
+def _span_candidates(text: str, first: re.Match[str], last: re.Match[str], language: str) -> list[_Candidate]:
     """List the candidates for the phrase from one word to another, likeliest first."""
     start = first.start()
     end = last.end("bare")
-    terms = spellings(text[start:end], language)
-    if last is not first:
-        terms += phrase_base_spellings(text[start:end], language)
-    candidates = [Mention(term, start, end) for term in terms]
+    terms = spellings(text[start:end], language) if last is first else phrase_spellings(text[start:end], language)
+    candidates = [(term, start, end) for term in terms]
     if last.end() > end:  # "farmer's" is about a farmer, but "Levi's" may be only itself
-        candidates += [Mention(term, start, last.end()) for term in spellings(text[start : last.end()], language)]
+        candidates += [(term, start, last.end()) for term in spellings(text[start : last.end()], language)]
     elif symbol := _TRAILING_SYMBOL.match(text, end):
         # "C*" is not "C", but a full stop more often ends a sentence than a name.
         position = len(candidates) if symbol[0] in ".!" else 0
@@ -118,15 +116,15 @@ def _span_candidates(text: str, first: re.Match[str], last: re.Match[str], langu
     return candidates
 
 
-def _fallback_candidates(word: re.Match[str], language: str) -> list[Mention]:
+def _fallback_candidates(word: re.Match[str], language: str) -> list[_Candidate]:
     """List a word's base forms, then the phrases that it may be without their space, as in "trainstation"."""
     terms = base_spellings(word["bare"], language)
     terms += [f"{first}_{second}" for first, second in compound_splits(fold_case(word["bare"]))]
-    return [Mention(term, *word.span("bare")) for term in terms]
+    return [(term, *word.span("bare")) for term in terms]
 
 
-def _literal_candidate(text: str, start: int, end: int) -> Mention:
-    return Mention("_".join(fold_case(text[start:end]).split()), start, end)
+def _literal_candidate(text: str, start: int, end: int) -> _Candidate:
+    return "_".join(fold_case(text[start:end]).split()), start, end
 
 
 def _is_stop_word(word: re.Match[str], language: str) -> bool:

@@ -22,6 +22,7 @@ from kbtools.runtime.config import as_list
 
 if TYPE_CHECKING:
     import networkx
+    import numpy as np
 
     from kbtools.conceptnet.adjacency import Adjacency
 
@@ -88,7 +89,7 @@ class _Ids(NamedTuple):
     sources: list[int]
     targets: list[int]
     concepts: list[int]
-    edges: list[int]
+    edges: "np.ndarray"
 
 
 class SchemaGraphFinder:
@@ -129,7 +130,8 @@ class SchemaGraphFinder:
                     yield from _read(graph, fingerprint, adjacency, pending)
                     pending = []
                     pending_edges = 0
-            yield from _read(graph, fingerprint, adjacency, pending)
+            if pending:
+                yield from _read(graph, fingerprint, adjacency, pending)
 
     def _adjacency(self, graph: GraphReader, relations: frozenset[int] | None) -> tuple[str, "Adjacency"]:
         """Return the graph's fingerprint and its adjacency lists, built again if it or the relations have changed."""
@@ -175,29 +177,29 @@ def _read(graph: GraphReader, fingerprint: str, adjacency: "Adjacency", subgraph
     """Look up the terms and edges of many subgraphs, reading those that they share only once."""
     with _connection(graph, fingerprint) as connection:
         terms = select_terms(connection, sorted(set(chain.from_iterable(ids.concepts for ids in subgraphs))))
-        edge_ids = sorted(set(chain.from_iterable(ids.edges for ids in subgraphs)))
-        edges = _select_edges(connection, edge_ids, adjacency.triples[edge_ids].T.tolist(), terms)
+        edge_ids = adjacency.union([ids.edges for ids in subgraphs])
+        edges = _select_edges(connection, edge_ids.tolist(), adjacency.triples[edge_ids].T.tolist(), terms)
     for ids in subgraphs:
         yield SchemaGraph(
             from_concepts=[terms[concept_id] for concept_id in ids.sources],
             to_concepts=[terms[concept_id] for concept_id in ids.targets],
             concepts=[terms[concept_id] for concept_id in ids.concepts],
-            edges=[edges[edge_id] for edge_id in ids.edges],
+            edges=[edges[index] for index in edge_ids.searchsorted(ids.edges).tolist()],
         )
 
 
 def _select_edges(
     connection: sql.Connection, ids: list[int], triples: list[list[int]], terms: dict[int, str]
-) -> dict[int, Edge]:
-    """Map sorted edge ids to their edges. With the triples [3, edges] at hand, this is twice as fast as a join."""
+) -> list[Edge]:
+    """Return the edges that have sorted ids. With the triples [3, edges] at hand, this is twice as fast as a join."""
     relations = relation_names(connection)
     details = list(select_by_keys(connection, _EDGE_DETAILS, ids))
     origin_ids = {origin_id for _, origin_id, _ in details}
     origins = {row.id: tuple(row) for row in select_by_keys(connection, _ORIGINS, origin_ids)}
-    edges = {}
-    for edge_id, start, relation, end, (weight, origin_id, text) in zip(ids, *triples, details, strict=True):
+    edges = []
+    for start, relation, end, (weight, origin_id, text) in zip(*triples, details, strict=True):
         _, dataset, licence, sources = origins[origin_id]
-        edges[edge_id] = Edge(terms[start], relations[relation], terms[end], weight, dataset, text, licence, sources)
+        edges.append(Edge(terms[start], relations[relation], terms[end], weight, dataset, text, licence, sources))
     return edges
 
 

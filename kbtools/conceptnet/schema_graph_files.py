@@ -1,7 +1,8 @@
 """`graph subgraph` in batch: a JSON Lines file of text pairs in, and one of subgraphs out."""
 
 from collections.abc import Iterator, Sequence
-from itertools import tee
+from itertools import starmap, tee
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -20,6 +21,7 @@ from kbtools.workspace.workspace import WorkspaceLike, as_workspace
 EXPECTED_LINE = 'an object such as {"from": "What does a zebra eat?", "to": "grass"}'
 
 _EdgeSummary = msgspec.defstruct("EdgeSummary", SUMMARY_FIELDS, gc=False)  # encoded as a dictionary is, but faster
+_summary_values = itemgetter(slice(len(SUMMARY_FIELDS)))
 
 
 class SubgraphsResult(TypedDict):
@@ -80,8 +82,7 @@ def write_subgraphs(
 
 
 def _encode(line: dict[str, Any], subgraph: SchemaGraph) -> bytes:
-    width = len(SUMMARY_FIELDS)
-    edges = [_EdgeSummary(*edge[:width]) for edge in subgraph.edges]
+    edges = list(starmap(_EdgeSummary, map(_summary_values, subgraph.edges)))
     return msgspec.json.encode(line | vars(subgraph) | {"edges": edges}) + b"\n"
 
 

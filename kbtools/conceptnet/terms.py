@@ -37,6 +37,7 @@ _SENSE = re.compile(r"/[nvars](/.*)?$")
 _ARTICLES = frozenset(["a", "an", "the"])
 _DROPPED_WORDS = _ARTICLES | {"to"}
 _PLAIN_TERM = re.compile(r"[a-z0-9]+(?:_[a-z0-9]+)*")
+_PLAIN_PHRASE = re.compile(r"[A-Za-z0-9]+(?: [A-Za-z0-9]+)+")
 _ENCODED_URI = re.compile(r"(?:https?[:%].*?)?(?:/|%2f)c(?:/|%2f)", re.IGNORECASE)
 _WORD = re.compile(rf"{WORD_PATTERN}(?:'s\b)?")
 # Symbols that make another concept of a word, as in "A*", "$5" and "-1".
@@ -127,19 +128,25 @@ def base_spellings(text: str, language: str) -> list[str]:
     return _substitute_forms(words, separators, [base_forms(word) for word in words])
 
 
-def phrase_base_spellings(text: str, language: str) -> list[str]:
-    """List base-form terms for a phrase in running text, where most runs of words are no concept.
+def phrase_spellings(text: str, language: str) -> list[str]:
+    """List the `spellings` and then the base-form terms of a phrase in running text, where most are no concept.
 
     Unlike `base_spellings`, it loads no lemmatiser, and takes the last word for a noun: "man wearing" is two
     concepts, not "man_wear".
     """
     if language != "en":
-        return []
-    words, separators = _without_articles(*_split_words(to_term(text, language)))
-    forms = [regular_forms(word) for word in words]
+        return spellings(text, language)
+    words = text.lower().split(" ")
+    separators = ["_"] * len(words)
+    if _PLAIN_PHRASE.fullmatch(text) and _DROPPED_WORDS.isdisjoint(words):  # there is nothing to normalise
+        terms = _join_variants(words, separators)
+    else:
+        terms = spellings(text, language)
+        words, separators = _without_articles(*_split_words(to_term(text, language)))
+    forms = list(map(regular_forms, words))
     if forms and forms[-1]:
         forms[-1] = tuple(singulars(words[-1]))
-    return _substitute_forms(words, separators, forms) if any(forms) else []
+    return terms + _substitute_forms(words, separators, forms) if any(forms) else terms
 
 
 def match_terms(phrases: Iterable[str], language: str, find: Callable[[set[str]], Container[str]]) -> dict[str, str]:

@@ -1,20 +1,43 @@
 """Open, fill and query the SQL databases of the graph and the corpus."""
 
+import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import sqlalchemy as sql
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
 
 from kbtools.errors import KbtoolsError
 
-Item = TypeVar("Item")
-
 ROWS_PER_STATEMENT = 100  # several times faster than one, and within every database's limit on variables
 MAX_KEYS_PER_QUERY = 10_000  # short enough for one IN clause in any database
-KEYS: sql.BindParameter[Any] = sql.bindparam("keys", expanding=True)
+
+
+class _Keys(sql.TextClause):
+    """The list after IN, for `select_by_keys` to fill with integers or strings."""
+
+    inherit_cache = True
+
+    def self_group(self, against: Any = None) -> "_Keys":
+        return self  # it is compiled with its own brackets
+
+
+@compiles(_Keys)
+def _keys_as_parameters(keys: _Keys, compiler: SQLCompiler, **options: Any) -> str:
+    return compiler.process(sql.bindparam("keys", expanding=True), **options)
+
+
+@compiles(_Keys, "sqlite")
+def _keys_as_json(keys: _Keys, compiler: SQLCompiler, **options: Any) -> str:
+    """Take all the keys in one parameter. Writing and parsing one for each key takes longer than the look-ups."""
+    return f"(SELECT value FROM json_each({compiler.process(sql.bindparam('keys'), **options)}))"
+
+
+KEYS = _Keys("keys")
 
 
 def open_read_only(path: Path) -> sql.Engine:
@@ -78,13 +101,10 @@ def insert_values(connection: sql.Connection, table: sql.Table, values: Sequence
             connection.exec_driver_sql(f"INSERT INTO {table.name} VALUES {', '.join([row] * row_count)}", parameters)
 
 
-def in_chunks(items: Iterable[Item]) -> Iterator[list[Item]]:
-    """Split keys into lists that each fit one IN clause."""
-    keys = list(items)
-    return (keys[start : start + MAX_KEYS_PER_QUERY] for start in range(0, len(keys), MAX_KEYS_PER_QUERY))
-
-
 def select_by_keys(connection: sql.Connection, query: sql.Select, keys: Iterable[Any]) -> Iterator[sql.Row]:
     """Yield the rows of a query that has `.in_(KEYS)`, for any number of keys."""
-    for chunk in in_chunks(keys):
-        yield from connection.execute(query, {"keys": chunk}).all()
+    keys = list(keys)
+    for start in range(0, len(keys), MAX_KEYS_PER_QUERY):
+        chunk = keys[start : start + MAX_KEYS_PER_QUERY]
+        parameter = json.dumps(chunk) if connection.dialect.name == "sqlite" else chunk
+        yield from connection.execute(query, {"keys": parameter}).all()

@@ -92,7 +92,8 @@ def test_it_agrees_with_listing_every_simple_path(hops):
         adjacency = Adjacency(triples)
         assert adjacency.between(sources, targets, hops) == inside
         concepts = [*ends, *inside]
-        assert adjacency.edges_among(concepts) == np.flatnonzero(np.isin(triples[:, ::2], concepts).all(1)).tolist()
+        among = np.flatnonzero(np.isin(triples[:, ::2], concepts).all(1))
+        assert adjacency.edges_among(concepts).tolist() == among.tolist()
 
 
 def test_a_shared_graph_that_is_replaced_is_read_again(workspace, dump, tmp_path, monkeypatch):
