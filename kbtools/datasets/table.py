@@ -1,6 +1,5 @@
 """Read a user's own questions from a CSV or JSON lines file."""
 
-import ast
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from kbtools.datasets.dataset import UNSPLIT, Splits
 from kbtools.datasets.example import Example
 from kbtools.datasets.reader import DatasetReader, ParsedDataset, SplitFiles
 from kbtools.errors import BadInput
+from kbtools.files.printed_lists import parse_list
 from kbtools.files.streams import read_head, read_json_lines, require_file
 from kbtools.files.tables import Row, normalise_heading, read_table
 
@@ -28,10 +28,6 @@ SPLITS = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 _EXAMPLE = '{"image": "a.jpg", "question": "What is this?", "answers": ["a cat"]}'
-
-# numpy prints a list of strings without commas, and pandas saves that.
-_STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
-_NUMPY_LIST = re.compile(rf"\[(?:(?:{_STRING})\s*)+\]")
 
 _Text = str | int | float
 
@@ -132,22 +128,11 @@ def _answers(row: Row) -> list[str]:
     cell = row.cells.get("answers", "")
     if not (cell.startswith("[") and cell.endswith("]")):
         return re.split("[|;]", cell)
-    try:
-        answers = [answer["answer"] if isinstance(answer, dict) else answer for answer in _parse_list(cell)]
-        return [str(answer) for answer in answers if answer is not None]
-    except (ValueError, SyntaxError, TypeError, KeyError, RecursionError, msgspec.DecodeError):
-        raise row.error(f"the answers {cell[:60]!r} are not a list. Write them as: first | second") from None
-
-
-def _parse_list(cell: str) -> list[object]:
-    """Parse a list as JSON, Python or numpy writes it."""
-    strings = re.findall(_STRING, cell) if _NUMPY_LIST.fullmatch(cell) else []
-    if len(strings) > 1:
-        return [ast.literal_eval(string) for string in strings]
-    try:
-        return msgspec.json.decode(cell)
-    except msgspec.DecodeError:
-        return ast.literal_eval(cell)
+    items = parse_list(cell)
+    if items is None or any(isinstance(item, dict) and "answer" not in item for item in items):
+        raise row.error(f"the answers {cell[:60]!r} are not a list. Write them as: first | second")
+    answers = [item["answer"] if isinstance(item, dict) else item for item in items]
+    return [str(answer) for answer in answers if answer is not None]
 
 
 def _split(row: Row) -> str:

@@ -1,6 +1,5 @@
 """Read anybody's predicted answers, and write ours."""
 
-import ast
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,6 +16,7 @@ from kbtools.evaluation.columns import MULTIPLE_CHOICE, named_column, prediction
 from kbtools.evaluation.layouts import EXAMPLE, Record, read_records
 from kbtools.evaluation.metrics import AOKVQA, VQA, Metric
 from kbtools.evaluation.question_ids import plain_text, question_ids
+from kbtools.files.printed_lists import parse_list
 
 # A column is taken for the truth if this share of its values are references. A few may have been mangled on the way.
 MIN_TRUTH_SHARE = 0.99
@@ -116,8 +116,8 @@ def _column_text(path: Path, records: Sequence[Record], column: str) -> list[str
     """Return a column as text, with "" where it has no value."""
     values = [record.fields.get(column) for record in records]
     # pandas prints a column of lists. One such text among others is just what a model said.
-    if all(isinstance(_parse_list(value), list) for value in values if value):
-        values = [_parse_list(value) for value in values]
+    if all(isinstance(_as_list_if_printed(value), list) for value in values if value):
+        values = [_as_list_if_printed(value) for value in values]
     answers = []
     for record, value in zip(records, values, strict=True):
         while isinstance(value, list) and len(value) <= 1:
@@ -136,14 +136,10 @@ def _column_text(path: Path, records: Sequence[Record], column: str) -> list[str
     return answers
 
 
-def _parse_list(value: Any) -> Any:
+def _as_list_if_printed(value: Any) -> Any:
     """Turn text such as "['cat', 'dog']" into that list, and return anything else as it is."""
-    if isinstance(value, str) and _PRINTED_LIST.fullmatch(value):
-        try:
-            return ast.literal_eval(value)
-        except (ValueError, SyntaxError, TypeError):
-            pass
-    return value
+    is_printed = isinstance(value, str) and _PRINTED_LIST.fullmatch(value)
+    return (is_printed and parse_list(value)) or value
 
 
 def are_references(pairs: Iterable[tuple[Any, Example]]) -> bool:
@@ -155,7 +151,7 @@ def are_references(pairs: Iterable[tuple[Any, Example]]) -> bool:
 
 
 def _is_reference(value: Any, example: Example) -> bool:
-    value = _parse_list(value)
+    value = _as_list_if_printed(value)
     parts = value if isinstance(value, list) else [value, *str(value).split("|")]
     return any(stemmed_matches(str(part), example) for part in parts)
 

@@ -11,7 +11,6 @@ from typing import IO, Any, TypeVar, cast
 
 import msgspec
 from isal import igzip, isal_zlib
-from tqdm.utils import CallbackIOWrapper
 
 from kbtools.console.progress import progress
 from kbtools.errors import BadInput
@@ -59,6 +58,8 @@ def open_bytes(path: Path, description: str | None = None) -> Iterator[IO[bytes]
         with ExitStack() as stack:
             packed: Any = stack.enter_context(require_file(path).open("rb"))
             if description:
+                from tqdm.utils import CallbackIOWrapper
+
                 bar = stack.enter_context(progress(description, path.stat().st_size, "B"))
                 if path.suffix.lower() in COMPRESSIONS:
                     packed = CallbackIOWrapper(bar.update, packed, "read")
