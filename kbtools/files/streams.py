@@ -1,10 +1,10 @@
 """Read bytes, lines or JSON from a file as it was published: plain, .gz, .bz2, or a .zip holding the one file."""
 
-import bz2
 import codecs
+import io
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeVar, cast
@@ -56,14 +56,9 @@ def open_bytes(path: Path, description: str | None = None) -> Iterator[IO[bytes]
     """
     try:
         with ExitStack() as stack:
-            packed: Any = stack.enter_context(require_file(path).open("rb"))
-            if description:
-                from tqdm.utils import CallbackIOWrapper
-
-                bar = stack.enter_context(progress(description, path.stat().st_size, "B"))
-                if path.suffix.lower() in COMPRESSIONS:
-                    packed = CallbackIOWrapper(bar.update, packed, "read")
-            stream = stack.enter_context(_decompressing_reader(path, packed))
+            packed = stack.enter_context(require_file(path).open("rb"))
+            bar = stack.enter_context(progress(description, path.stat().st_size, "B")) if description else None
+            stream = stack.enter_context(_decompressing_reader(path, packed, bar.update if bar is not None else None))
             yield stream if stream is packed else cast("IO[bytes]", _BoundedReader(stream, path))
     except (EOFError, zlib.error, isal_zlib.error, zipfile.BadZipFile, OSError) as error:
         if isinstance(error, OSError) and error.errno is not None:
@@ -98,12 +93,50 @@ class _BoundedReader:
         return content
 
 
-def _decompressing_reader(path: Path, packed: IO[bytes]) -> IO[bytes]:
-    match path.suffix.lower():
+class _Bzip2Reader(io.RawIOBase):
+    """Decompresses by indexed_bzip2, which is ten times as fast as the standard library, and fails as that does."""
+
+    def __init__(self, path: Path, on_read: Callable[[int], object] | None) -> None:
+        self.path = path
+        self.on_read = on_read
+        self.packed_bytes = 0
+        self.file: Any = None
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        from indexed_bzip2 import IndexedBzip2FileRaw
+
+        try:
+            self.file = self.file or IndexedBzip2FileRaw(str(self.path))
+            size = self.file.readinto(buffer)
+        except (RuntimeError, ValueError) as error:
+            raise OSError(str(error)) from error
+        if self.on_read:
+            position = self.file.bz2reader.tell_compressed() // 8
+            self.on_read(position - self.packed_bytes)
+            self.packed_bytes = position
+        return size
+
+    def close(self) -> None:
+        if self.file:
+            self.file.close()
+        super().close()
+
+
+def _decompressing_reader(path: Path, packed: Any, on_read: Callable[[int], object] | None) -> IO[bytes]:
+    """Wrap an open file by its suffix. If it is compressed, `on_read` is told how many of its bytes each read takes."""
+    suffix = path.suffix.lower()
+    if suffix == ".bz2":
+        return io.BufferedReader(_Bzip2Reader(path, on_read), 1 << 16)
+    if on_read and suffix in COMPRESSIONS:
+        from tqdm.utils import CallbackIOWrapper
+
+        packed = CallbackIOWrapper(on_read, packed, "read")
+    match suffix:
         case ".gz":
             return igzip.IGzipFile(fileobj=packed, mode="rb")
-        case ".bz2":
-            return bz2.BZ2File(packed)
         case ".zip":
             archive = zipfile.ZipFile(packed)
             names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")]
