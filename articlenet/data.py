@@ -15,6 +15,7 @@ from kbtools.vision.arrays import QuestionArrays
 MAX_TOKENS = 40  # of a title or sentence
 MAX_QUESTION_TOKENS = 26
 MAX_REGIONS = 36
+WORD_BUCKET = 256  # a batch's words are padded to a multiple, since on a CPU bf16 compiles a kernel for each shape
 TITLE = -1  # in place of a sentence id
 
 
@@ -68,6 +69,7 @@ class RetrievedArticles:
             self._match_words(batch[name], row_question[token_row], token_ids) for name in ("tokens", "region_words")
         )
         words, token_word = np.unique(4 * token_ids + 2 * in_labels + in_question, return_inverse=True)
+        words = np.pad(words, (0, -len(words) % WORD_BUCKET))
         return batch | {
             "words": words >> 2,
             "word_matches": np.stack([words & 1, words & 2], 1).astype(bool),

@@ -75,32 +75,42 @@ class ArticleNet(nn.Module):
     def forward(self, batch: Batch) -> ArticleNetOutput:
         """Score a batch made by `RetrievedArticles.batch`."""
         context = self._encode_context(batch)  # [B, C]
+        word_vectors = self.words(batch["words"])  # [W, D]
+        question_inputs = self.context_input(context)
+        word_inputs = self.word_input(word_vectors)
+        answer_vectors = affinities = None
+        if self.matching:
+            word_inputs = word_inputs + self.match_input(batch["word_matches"].float())
+            answer_vectors = self.expectation(context)
+            affinities = (answer_vectors @ word_vectors.T).float()  # [B, W]
+        # Every batch has new numbers of rows and tokens, and on a CPU bf16 would compile a kernel for each.
+        with torch.autocast("cpu", enabled=False):
+            scores = self._read_rows(batch, question_inputs.float(), word_inputs.float(), affinities)
+        return ArticleNetOutput(*scores, answer_vectors)
+
+    def _read_rows(
+        self, batch: Batch, question_inputs: Tensor, word_inputs: Tensor, affinities: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Run the GRU and the heads. Return the logits of words, rows and articles, and the rows' last states."""
         token_row = batch["token_row"]
         token_word = batch["token_word"]
-        word_vectors = self.words(batch["words"])  # [distinct words, D]
         # index_select throughout, since the gradient of plain indexing is summed in no fixed order.
-        row_inputs = self.context_input(context).index_select(0, batch["row_question"])
-        word_inputs = self.word_input(word_vectors)
+        row_inputs = question_inputs.index_select(0, batch["row_question"])
         if self.matching:
             row_inputs = row_inputs + self.retrieval_input(batch["row_retrieval"])
-            word_inputs = word_inputs + self.match_input(batch["word_matches"].float())
         steps = batch["host_rows_per_step"]
         token_states = self.gru.forward_packed(word_inputs, token_word, row_inputs, token_row, steps)  # [tokens, H]
         word_logits = self.word_head(token_states).float()
         row_states = token_states.index_select(0, batch["row_last_token"])
         row_features = row_states
-        answer_vectors = None
-        if self.matching:
-            answer_vectors = self.expectation(context)
-            affinities = (answer_vectors @ word_vectors.T).float().flatten()  # [B * distinct words]
+        if affinities is not None:
             token_question = batch["row_question"][token_row]
-            token_affinity = affinities.index_select(0, token_question * len(word_vectors) + token_word)
+            token_affinity = affinities.flatten().index_select(0, token_question * len(word_inputs) + token_word)
             word_logits = word_logits + self.affinity_weight * token_affinity
             row_features = torch.cat([row_states, _pool_word_scores(word_logits, token_row, len(row_states))], 1)
         title_logits, sentence_logits = self.row_head(row_features).float().unbind(1)
         row_logits = torch.where(batch["is_title"], title_logits, sentence_logits)
-        article_logits = self._score_articles(row_states, batch)
-        return ArticleNetOutput(word_logits, row_logits, article_logits, row_states, answer_vectors)
+        return word_logits, row_logits, self._score_articles(row_states, batch), row_states
 
     def _hidden_layer(self, in_width: int, out_width: int) -> nn.Sequential:
         norm = nn.Identity() if self.matching else nn.BatchNorm1d(out_width)

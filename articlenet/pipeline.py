@@ -157,9 +157,6 @@ def _train(
     retrieval = retrieve_all(
         workspace, subset.dataset, store, inputs["source"], embeddings, config.retriever, config.retrieved, runtime
     )
-    # Every step has new shapes, and on a CPU bf16 compiles a kernel for each.
-    if runtime.precision == "auto" and runtime.torch_device.type == "cpu":
-        runtime = Runtime("cpu", "fp32")
 
     def build(stage: Stage) -> ArticleNetMetrics:
         from articlenet.training import ArticleNetTrainer  # loads torch
