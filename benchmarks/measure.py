@@ -16,6 +16,7 @@ class Measured(NamedTuple):
     seconds: float
     gigabytes: float
     output: str
+    cpu_seconds: float
 
     @property
     def result(self) -> dict[str, Any]:
@@ -23,10 +24,11 @@ class Measured(NamedTuple):
 
 
 def run(*command: object, keep_output: bool = True) -> Measured:
-    """Wall time, and the peak of resident memory summed over the command and its children."""
+    """Wall time, and the CPU time and peak resident memory of the command and its children."""
     import psutil  # gpu.py runs without it
 
     with tempfile.TemporaryFile("w+") as output:
+        cpu_before = _children_cpu_seconds()
         started, peak = time.perf_counter(), 0
         process = psutil.Popen(list(map(str, command)), stdout=output if keep_output else subprocess.DEVNULL)
         while process.poll() is None:
@@ -37,7 +39,7 @@ def run(*command: object, keep_output: bool = True) -> Measured:
         if process.returncode:
             sys.exit(f"{command} failed with status {process.returncode}")
         output.seek(0)
-        return Measured(seconds, peak / 1e9, output.read())
+        return Measured(seconds, peak / 1e9, output.read(), _children_cpu_seconds() - cpu_before)
 
 
 def kbtools(*arguments: object, workspace: object) -> Measured:
@@ -46,10 +48,21 @@ def kbtools(*arguments: object, workspace: object) -> Measured:
 
 def cpu_seconds(*command: object) -> float:
     """The user and system time of a command, whatever its exit status. A busy machine changes it little."""
-    before = os.times()
+    before = _children_cpu_seconds()
     subprocess.run(list(map(str, command)), capture_output=True)
-    after = os.times()
-    return after.children_user + after.children_system - before.children_user - before.children_system
+    return _children_cpu_seconds() - before
+
+
+def _children_cpu_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
+def cpu_seconds_of(call: Callable[[], object]) -> float:
+    """The CPU time of a call, with its threads and the processes that it waits for."""
+    before = time.process_time() + _children_cpu_seconds()
+    call()
+    return time.process_time() + _children_cpu_seconds() - before
 
 
 def seconds_of(call: Callable[[], object]) -> float:

@@ -72,6 +72,37 @@ def questions(folder: Path, count: int) -> dict[str, Path]:
     return {name.partition(".")[0]: write_lines(folder / name, lines) for name, lines in contents.items()}
 
 
+def photo_questions(folder: Path, count: int) -> Path:
+    """A table of questions, two about each photo, with the photos beside it. Half of them are for testing."""
+    rng = np.random.default_rng(4)
+    rows = ["question_id,image,question,answer,split"]
+    for at in range(count):
+        if at % 2 == 0:
+            _scene(folder / f"{at // 2}.png", rng)
+        split = "train" if at // 2 % 2 else "test"
+        rows.append(f"{at},{at // 2}.png,What is {' '.join(words(rng, 5, 2000))}?,{words(rng, 1, 50)[0]},{split}")
+    return write_lines(folder / "questions.csv", rows)
+
+
+def text_pairs(path: Path, count: int) -> Path:
+    """The input of `graph subgraph`."""
+    rng = np.random.default_rng(5)
+    pairs = ({"from": f"What is {' '.join(words(rng, 5, 2000))}?", "to": words(rng, 1, 2000)[0]} for _ in range(count))
+    return write_lines(path, map(json.dumps, pairs))
+
+
+def candidates(path: Path, count: int) -> Path:
+    """The input of `rerank`, for the table that `questions` writes."""
+    rng = np.random.default_rng(6)
+
+    def line(question_id: int) -> str:
+        answers = dict.fromkeys(words(rng, 5, 500))
+        listed = [{"answer": answer, "score": 0.5**rank} for rank, answer in enumerate(answers, 1)]
+        return json.dumps({"question_id": question_id, "candidates": listed})
+
+    return write_lines(path, map(line, range(count)))
+
+
 def clevr(folder: Path, pictures: int) -> Path:
     """Flat discs and squares of three colours, in CLEVR's layout. A fifth of the pictures are for validation."""
     rng = np.random.default_rng(3)

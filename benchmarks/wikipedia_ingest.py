@@ -5,11 +5,11 @@ segment_wiki only strips markup. kbtools also splits sentences, stores them and 
 """
 
 import bz2
-import os
 import sys
 import tempfile
 from pathlib import Path
 
+from loky import cpu_count
 from measure import kbtools, print_table, run
 
 
@@ -29,9 +29,10 @@ def main(dump: Path, repeats: list[int]) -> None:
             file = repeated(dump, times, Path(folder, "pages.xml.bz2"))
             ours = kbtools("build-wikipedia", file, workspace=f"{folder}/workspace")
             segment = [sys.executable, "-m", "gensim.scripts.segment_wiki", "-f", file, "-o", f"{folder}/out.json"]
-            theirs = run(*segment, "-w", os.cpu_count())
-        rows.append((times, ours.seconds, ours.gigabytes, theirs.seconds, theirs.seconds / ours.seconds))
-    print_table(["Repeats", "kbtools s", "GB", "segment_wiki s", "Times as fast"], rows)
+            theirs = run(*segment, "-w", cpu_count())
+        speed_ups = theirs.seconds / ours.seconds, theirs.cpu_seconds / ours.cpu_seconds
+        rows.append((times, ours.seconds, ours.cpu_seconds, ours.gigabytes, theirs.seconds, *speed_ups))
+    print_table(["Repeats", "kbtools s", "CPU s", "GB", "segment_wiki s", "Times as fast", "By CPU time"], rows)
 
 
 if __name__ == "__main__":
