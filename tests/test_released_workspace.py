@@ -177,6 +177,8 @@ def test_new_questions_and_look_ups_are_answered_as_before(cli, stored, release)
         assert before[key], question
         if key == "edges":
             assert now[key] == before[key]
+        elif question[1] == "predict":  # its scores now also count the graph's paths
+            assert now[key][0]["term"] in scores_by("term", before[key])
         else:
             expected = pytest.approx(scores_by(ranked[key], before[key]), abs=1e-3)
             assert scores_by(ranked[key], now[key]) == expected, question

@@ -9,13 +9,12 @@ import numpy as np
 from indexes.subprocess import build_in_subprocess
 from kbtools.conceptnet.database import TRIPLES_FILE
 from kbtools.conceptnet.graph import Graph
-from kbtools.conceptnet.terms import SYMMETRIC_RELATIONS
 from kbtools.console.progress import log
 from kbtools.embeddings.config import KgeConfig
 from kbtools.embeddings.neighbours import ALL_INDEX, COMMON_INDEX, CONCEPT_VECTORS, INDEXED_VECTORS
 from kbtools.embeddings.relatedness import write_joined_vectors
 from kbtools.embeddings.smoothing import Smoother
-from kbtools.embeddings.space import PRIORS, RELATION_VECTORS
+from kbtools.embeddings.space import PRIORS, RELATION_VECTORS, symmetric_ids
 from kbtools.embeddings.tables import EditedTable, open_table
 from kbtools.embeddings.text_vectors import TEXT_VECTORS, build_text_vectors
 from kbtools.embeddings.word_vectors import phrase_vectors
@@ -40,7 +39,8 @@ MIN_COMMON_CONCEPTS = 10_000
 class EmbeddingMetrics(TypedDict, total=False):
     """What training embeddings reports.
 
-    The ranking metrics are there if any edge was held out, and the `init_` keys if word vectors were given.
+    The ranking metrics, which are those of `ConceptSpace.predict`, are there if any edge was held out, and the
+    `init_` keys if word vectors were given.
     """
 
     init_coverage: float
@@ -49,6 +49,7 @@ class EmbeddingMetrics(TypedDict, total=False):
     hits_at_1: float
     hits_at_3: float
     hits_at_10: float
+    mrr_of_vectors_alone: float
     held_out_edges: int
     seconds: float
     threads: int
@@ -124,6 +125,7 @@ def _train(
     stage: Stage, artifact: Artifact, config: KgeConfig, runtime: Runtime, init: Path | Artifact | None
 ) -> EmbeddingMetrics:
     """Train and evaluate the embeddings. `init` is a file of word vectors, or a text-vectors artifact."""
+    from kbtools.embeddings.graph_scores import GraphScores
     from kbtools.embeddings.ranking import LinkRanking, hold_out
     from kbtools.embeddings.training import new_task, size_remedy, train
 
@@ -151,9 +153,11 @@ def _train(
 
     if held_out.any():
         log.info("Ranking %s held-out edges against every concept", f"{held_out.sum():,}")
-        symmetric = [relation_id for relation_id, name in enumerate(relations) if name in SYMMETRIC_RELATIONS]
+        symmetric = symmetric_ids(relations)
         ranking = LinkRanking(triples[held_out], triples, len(relations), symmetric, self_loops=False)
-        metrics.update(cast(EmbeddingMetrics, ranking.metrics(model)))
+        graph_scores = GraphScores(triples[~held_out], model.priors.cpu().numpy(), len(relations), symmetric)
+        metrics.update(cast(EmbeddingMetrics, ranking.metrics(model, graph_scores)))
+        metrics["mrr_of_vectors_alone"] = ranking.metrics(model)["mrr"]
     metrics["held_out_edges"] = int(held_out.sum())
     metrics["seconds"] = fit_result.seconds
     metrics["threads"] = fit_result.threads

@@ -1,7 +1,7 @@
 """Filtered link-prediction metrics, ranked against every concept a chunk at a time."""
 
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -9,6 +9,9 @@ import torch
 from kbtools.embeddings.scorers import Scorer
 from kbtools.runtime.allocator import reuse_freed_memory
 from kbtools.text.padding import concat_ranges
+
+if TYPE_CHECKING:
+    from kbtools.embeddings.graph_scores import GraphScores
 
 HITS_AT = (1, 3, 10)
 QUERY_BATCH_SIZE = 2048
@@ -78,20 +81,27 @@ class LinkRanking:
 
     @torch.no_grad()
     @reuse_freed_memory()
-    def metrics(self, model: LinkModel) -> dict[str, float]:
-        """Compute MRR and Hits@k. A tie counts as half a loss, so equal scores earn nothing."""
+    def metrics(self, model: LinkModel, graph: "GraphScores | None" = None) -> dict[str, float]:
+        """Compute MRR and Hits@k. A tie counts as half a loss, so equal scores earn nothing.
+
+        With `graph`, its logits take the place of the model's priors.
+        """
         blocks = [slice(start, start + QUERY_BATCH_SIZE) for start in range(0, len(self.queries), QUERY_BATCH_SIZE)]
-        ranks = torch.cat([self._ranks(block, model) for block in blocks])
+        ranks = torch.cat([self._ranks(block, model, graph) for block in blocks])
         hits = {f"hits_at_{k}": (ranks <= k).double().mean().item() for k in HITS_AT}
         return {"mrr": ranks.reciprocal().mean().item(), **hits}
 
-    def _ranks(self, block: slice, model: LinkModel) -> torch.Tensor:
+    def _ranks(self, block: slice, model: LinkModel, graph: "GraphScores | None") -> torch.Tensor:
         scorer, concepts, relations, priors = model
         anchors, relation_ids, targets = self.queries[block].T
         queries = scorer.query(torch, concepts[anchors], relations[relation_ids])
+        graph_logits = graph.for_queries(anchors, relation_ids) if graph else None
 
         def score(candidates: np.ndarray | slice) -> torch.Tensor:
-            return (queries @ scorer.candidate(torch, concepts[candidates]).T).add_(priors[candidates])
+            scores = queries @ scorer.candidate(torch, concepts[candidates]).T
+            return scores.add_(
+                torch.from_numpy(graph_logits(candidates)).to(scores) if graph_logits else priors[candidates]
+            )
 
         # Computed like the rest, so that a concept with the same vector ties exactly.
         target_scores = score(targets).diagonal()[:, None]

@@ -1,13 +1,15 @@
 """Look-ups in trained embeddings. Only a phrase that the graph lacks can load torch, for its text encoder."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import sqlalchemy as sql
 
 from indexes.vectors import CHUNK_ROWS, l2_normalize
+from kbtools.conceptnet.database import TRIPLES_FILE
 from kbtools.conceptnet.graph import Graph
 from kbtools.conceptnet.lookups import CONCEPTS, EDGES, Concept
 from kbtools.conceptnet.terms import SYMMETRIC_RELATIONS, term_text, to_term, to_uri
@@ -22,9 +24,13 @@ from kbtools.runtime.config import require_at_least
 from kbtools.workspace.artifact import Artifact
 from kbtools.workspace.workspace import Workspace, WorkspaceLike, as_workspace
 
+if TYPE_CHECKING:
+    from kbtools.embeddings.graph_scores import GraphScores
+
 RELATION_VECTORS = "relations.npy"
 PRIORS = "priors.npy"
 GRAPH_ALONE = "Similarity and relatedness use the graph's vectors alone, without a text encoder's."
+KNOWN_EDGE_LOGIT = 5.0  # or a guess with several paths to it would come before an edge of the graph
 MAX_SCANNED_CONCEPTS = 20_000  # of those under a URI prefix that the index finds too few of
 
 
@@ -33,6 +39,11 @@ class ScoredConcept(NamedTuple):
 
     term: str
     score: float
+
+
+def symmetric_ids(relations: Sequence[str]) -> list[int]:
+    """Return the ids of the symmetric ones among a graph's relations."""
+    return [relation_id for relation_id, name in enumerate(relations) if name in SYMMETRIC_RELATIONS]
 
 
 def current_embeddings(workspace: Workspace) -> Artifact:
@@ -167,7 +178,7 @@ class ConceptSpace:
     def predict(
         self, text: str, relation: str, limit: int = 10, reverse: bool = False, new: bool = False
     ) -> list[ScoredConcept]:
-        """Predict the ends of (text, relation, ?). `known_ends` says which of them the graph has.
+        """Predict the ends of (text, relation, ?) from the vectors and the graph. `known_ends` says which it has.
 
         Args:
             text: A phrase, a term or a URI.
@@ -189,10 +200,9 @@ class ConceptSpace:
         query = scorer.query(np, self.vectors[concept.id].astype(np.float32), relations[relation_id])
         chunks = (self.vectors[start : start + CHUNK_ROWS] for start in range(0, len(self.vectors), CHUNK_ROWS))
         scores = np.concatenate([scorer.candidate(np, chunk) @ query for chunk in chunks])
-        scores += mmap_array(self.embeddings.path / PRIORS)
+        scores += self._graph_scores.for_queries(np.array([concept.id]), np.array([relation_id]))(slice(None))[0]
         scores[concept.id] = -np.inf
-        if new:
-            scores[list(self._known_ends(text, relation, reverse))] = -np.inf
+        scores[list(self._known_ends(text, relation, reverse))] += -np.inf if new else KNOWN_EDGE_LOGIT
         count = min(limit, int(np.count_nonzero(scores > -np.inf)))
         best = np.sort(np.argpartition(-scores, count - 1)[:count])
         best = best[np.argsort(-scores[best], kind="stable")]
@@ -214,6 +224,14 @@ class ConceptSpace:
         vectors = self.vectors if graph_vectors else self.relatedness_vectors
         write_word2vec(Path(path), self.graph.terms(), np.asarray(vectors))
         return len(vectors)
+
+    @cached_property
+    def _graph_scores(self) -> "GraphScores":
+        from kbtools.embeddings.graph_scores import GraphScores
+
+        triples = mmap_array(self.embeddings.input("graph").path / TRIPLES_FILE)
+        relations = self.graph.relations()
+        return GraphScores(triples, mmap_array(self.embeddings.path / PRIORS), len(relations), symmetric_ids(relations))
 
     def _require_index(self) -> ConceptIndex:
         if self._index is None:

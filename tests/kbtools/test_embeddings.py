@@ -7,7 +7,7 @@ from gensim.models import KeyedVectors
 from torch.testing import assert_close
 
 from indexes.vectors import l2_normalize
-from kbtools.embeddings import pipeline, ranking
+from kbtools.embeddings import graph_scores, pipeline, ranking
 from kbtools.embeddings.benchmark import kge_train
 from kbtools.embeddings.config import KgeConfig
 from kbtools.embeddings.lexicon import Lexicon
@@ -177,6 +177,31 @@ def test_a_benchmark_with_its_relations_first_needs_its_columns_named(workspace,
         write(f"set/{split}.txt", "".join(f"next\tn{n}\tn{n + 1}\t1\nnext\tn{n}\tfalse\t0\n" for n in range(20)))
     result = kge_train(workspace, folder, columns="relation,head,tail,weight", dim=8, epochs=1)
     assert (result["relations"], result["concepts"], result["test_triples"]) == (1, 21, 20)
+
+
+def test_graph_scores_count_ends_and_paths_as_plain_loops_do():
+    rng = np.random.default_rng(0)
+    triples = np.unique(rng.integers([12, 3, 12], size=(40, 3)), axis=0)
+    priors = rng.random(13)
+    edges = {(s, r, e) for s, r, e in triples.tolist()} | {(e, r + 3, s) for s, r, e in triples.tolist()}
+    pairs = {(s, e) for s, _, e in edges}
+    degrees = np.bincount(triples[:, ::2].ravel(), minlength=13)
+
+    def logit(anchor, relation, end):
+        middles = [m for m in range(13) if (anchor, m) in pairs and (m, end) in pairs]
+        inherited = [
+            m for m in middles if any((m, r, end) in edges for r in ([2, 5] if relation in (2, 5) else [relation]))
+        ]
+        paths = [np.log1p(graph_scores.PATH_SCALE * sum(degrees[each] ** -0.5)) for each in (middles, inherited)]
+        frequency = np.log1p(graph_scores.FREQUENCY_SCALE * sum(edge[1:] == (relation, end) for edge in edges))
+        weights = [getattr(graph_scores, f"{name}_WEIGHT") for name in ("PATH", "INHERITED", "FREQUENCY", "PRIOR")]
+        return np.dot(weights, [*paths, frequency, priors[end]])
+
+    queries = rng.integers([13, 6], size=(20, 2))
+    logits = graph_scores.GraphScores(triples, priors, 3, symmetric=[2]).for_queries(*queries.T)
+    expected = np.array([[logit(*query, end) for end in range(13)] for query in queries.tolist()])
+    assert logits(slice(2, 9)) == pytest.approx(expected[:, 2:9], abs=1e-5)
+    assert logits(np.array([7, 0, 7])) == pytest.approx(expected[:, [7, 0, 7]], abs=1e-5)
 
 
 def test_similar_predict_and_export(cli, trained, tmp_path):
