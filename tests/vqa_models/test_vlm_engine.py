@@ -11,7 +11,7 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from kbtools.errors import BadInput, KbtoolsError
 from kbtools.training.runtime import Runtime
-from vqa_models.vlm import decoding
+from vqa_models.vlm import decoding, image_encoding
 from vqa_models.vlm.answers import Proposal, merge_answers
 from vqa_models.vlm.cache import CACHE_FILE, CachedModel
 from vqa_models.vlm.cpu_model import attend_head_by_head
@@ -164,13 +164,15 @@ def test_a_gpus_way_of_decoding_gives_the_same_results(architecture, saved_passe
 
     def run():
         engine = VisionLanguageModel(folders[architecture], FP32)
-        passes = count_calls(engine.model)
+        passes, encoder_passes = map(count_calls, [engine.model, engine.model.get_encoder(modality="image")])
         proposals = [dict(each) for each in engine.propose_batch(queries)]
-        return proposals, engine.score_batch([(each, "red bus") for each in queries]), len(passes)
+        return proposals, engine.score_batch([(each, "red bus") for each in queries]), len(passes), len(encoder_passes)
 
-    proposals, scores, passes = run()
-    monkeypatch.setattr(decoding, "is_on_gpu", lambda model: True)
-    assert run() == ([close(each) for each in proposals], close(scores), passes - saved_passes)
+    proposals, scores, passes, encoder_passes = run()
+    for module in (decoding, image_encoding):
+        monkeypatch.setattr(module, "is_on_gpu", lambda model: True)
+    assert run() == ([close(each) for each in proposals], close(scores), passes - saved_passes, 1)
+    assert encoder_passes == 3
 
 
 @every_architecture

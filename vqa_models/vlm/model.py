@@ -1,14 +1,11 @@
 """A pretrained vision-language model that proposes short answers, and scores given ones."""
 
-import inspect
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
-import safetensors.torch
 import torch
 from transformers import AutoModelForImageTextToText, AutoProcessor
-from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from kbtools.errors import BadInput
 from kbtools.runtime.allocator import reuse_freed_memory
@@ -24,10 +21,10 @@ from vqa_models.vlm.decoding import (
     SpecialTokens,
     Tokens,
     TreeDecoder,
-    accepts_image_features,
     supports_tree_decoding,
 )
 from vqa_models.vlm.fetching import fetch_weights
+from vqa_models.vlm.image_encoding import FeatureCache, PromptEncoder
 from vqa_models.vlm.packing import can_pack_bf16, can_pack_fp16
 from vqa_models.vlm.precision import batch_size_of, precision_of
 from vqa_models.vlm.prompt import ChatTemplate
@@ -38,14 +35,6 @@ MAX_CACHED_PHOTOS = 8
 TILING_OPTIONS = ("do_image_splitting", "crop_to_patches", "do_pan_and_scan")
 
 Decoder = TreeDecoder | GenerateDecoder
-
-
-class FeatureCache(Protocol):
-    """Keeps image features between processes, by the photo's digest."""
-
-    def get(self, digest: str) -> bytes | None: ...
-
-    def put(self, digest: str, features: bytes) -> None: ...
 
 
 class VisionLanguageModel(AnswerModel):
@@ -74,12 +63,11 @@ class VisionLanguageModel(AnswerModel):
         self.template = ChatTemplate(self.processor, split_revision(name)[0])
         fetch_weights(name)
         self.model = _load_model(name, runtime, adapter)
-        self._feature_cache = feature_cache
         self._special = _special_tokens(self.model, self.processor.tokenizer)
         self._decodes_as_tree = supports_tree_decoding(self.model) and self.template.has_image_token
         photo_count = max(MAX_CACHED_PHOTOS, batch_size_of(runtime))
         self._photo_prefixes: LruCache[tuple[str, str], PhotoPrefix] = LruCache(photo_count)
-        self._image_features: LruCache[str, Any] = LruCache(photo_count)
+        self._encode = PromptEncoder(self.model, self.template, photo_count, feature_cache)
         self._last_prefill: tuple[Decoder, dict[Query, int]] | None = None
 
     def propose_batch(self, queries: Sequence[Query], beams: int = BEAMS) -> list[list[Proposal]]:
@@ -117,49 +105,29 @@ class VisionLanguageModel(AnswerModel):
     def _prefill(self, queries: Sequence[Query]) -> tuple[Decoder, dict[Query, int]]:
         """Return a decoder that has run some queries' prompts, and each query's index in it."""
         if self._last_prefill is None or not self._last_prefill[1].keys() >= set(queries):
-            prompts = {query: self.template.render(query.message) for query in queries}
+            distinct = list(dict.fromkeys(queries))
+            prompts = [(query.photo, self.template.render(query.message)) for query in distinct]
             decoder: Decoder
             if self._decodes_as_tree:
-                split_prompts = [self._split(query.photo, prompt) for query, prompt in prompts.items()]
-                decoder = TreeDecoder(self.model, split_prompts, self._special)
+                decoder = TreeDecoder(self.model, self._split_at_photos(prompts), self._special)
             else:
-                inputs = [self._inputs(query.photo, prompt) for query, prompt in prompts.items()]
-                decoder = GenerateDecoder(self.model, inputs, self._special)
-            self._last_prefill = decoder, {query: index for index, query in enumerate(prompts)}
+                decoder = GenerateDecoder(self.model, self._encode(prompts), self._special)
+            self._last_prefill = decoder, {query: index for index, query in enumerate(distinct)}
         return self._last_prefill
 
-    def _split(self, photo: LazyPhoto, prompt: str) -> tuple[PhotoPrefix, Tokens]:
-        up_to_photo, after_photo = self.template.split_at_photo(prompt)
-        key = (photo.digest, up_to_photo)
-        if key not in self._photo_prefixes:
-            self._photo_prefixes[key] = PhotoPrefix(self._inputs(photo, up_to_photo))
-        return self._photo_prefixes[key], after_photo
-
-    def _inputs(self, photo: LazyPhoto, prompt: str) -> dict[str, Any]:
-        """Return the model's inputs, with image features in place of pixels where it accepts them."""
-        inputs = dict(self.template.process(prompt, photo.load()).to(self.model.device, self.model.dtype))
-        if not accepts_image_features(self.model) or "pixel_values" not in inputs:
-            return inputs
-        if photo.digest not in self._image_features:
-            self._image_features[photo.digest] = self._encode(photo.digest, inputs)
-        inputs = {name: value for name, value in inputs.items() if not name.startswith("pixel_")}
-        return inputs | {"mm_encoder_outputs": {"image": self._image_features[photo.digest]}}
-
-    def _encode(self, digest: str, inputs: dict[str, Any]) -> Any:
-        """Return the image encoder's output, from the feature cache if it is there."""
-        stored = self._feature_cache.get(digest) if self._feature_cache else None
-        if stored is None:
-            encode = self.model.base_model.get_image_features
-            arguments = {name: inputs[name] for name in inspect.signature(encode).parameters if name in inputs}
-            output = encode(**arguments, return_dict=True)
-            if set(output) - {"last_hidden_state", "pooler_output"}:  # the decoder reads more than the image's tokens
-                return output
-            # Always rounded, so that an answer does not depend on whether its photo was in the cache.
-            stored = safetensors.torch.save({"tokens": output.pooler_output[0].bfloat16().contiguous()})
-            if self._feature_cache:
-                self._feature_cache.put(digest, stored)
-        tokens = safetensors.torch.load(stored)["tokens"].to(self.model.device, self.model.dtype)
-        return BaseModelOutputWithPooling(pooler_output=[tokens])
+    def _split_at_photos(self, prompts: Sequence[tuple[LazyPhoto, str]]) -> list[tuple[PhotoPrefix, Tokens]]:
+        """Return each prompt's start, which questions about one photo share, and its tokens after the photo."""
+        halves = [(photo, *self.template.split_at_photo(prompt)) for photo, prompt in prompts]
+        starts = dict.fromkeys((photo, start) for photo, start, _ in halves)
+        prefixes = {
+            (photo, start): self._photo_prefixes[photo.digest, start]
+            for photo, start in starts
+            if (photo.digest, start) in self._photo_prefixes
+        }
+        missing = [each for each in starts if each not in prefixes]
+        for (photo, start), inputs in zip(missing, self._encode(missing), strict=True):
+            prefixes[photo, start] = self._photo_prefixes[photo.digest, start] = PhotoPrefix(inputs)
+        return [(prefixes[photo, start], tokens) for photo, start, tokens in halves]
 
 
 def load_processor(name: str) -> Any:
