@@ -88,7 +88,7 @@ def ask(workspace, photo, question, **options):
     return kbtools.RunAnswerer.open(workspace, "vlm", **options).ask(photo, question)
 
 
-@pytest.mark.parametrize(("seed", "answer"), enumerate(["north depot", "harbour yard", "bay 7"]))
+@pytest.mark.parametrize(("seed", "answer"), [(0, "north depot"), (1, "harbour yard"), (2, "bay 7")])
 def test_the_users_fact_about_the_thing_in_the_photo_overrules_the_model(seed, answer, depot, photo):
     reply = ask(depot, photo(seed), SERVICED)
     assert reply.answers[0].answer == answer
@@ -121,6 +121,15 @@ def test_a_sentence_that_only_happens_to_hold_the_answer_is_not_shown(workspace,
     lines = [json.dumps({"id": title, "title": title, "text": text}) for title, text in articles.items()]
     kbtools.build_wikipedia(workspace, write("articles.jsonl", "\n".join(lines)))
     assert [sentence["title"] for sentence in ask(workspace, photo(3), EATS).evidence["sentences"]] == ["Giraffe"]
+
+
+def test_a_fact_about_another_animal_is_not_shown(depot, photo, monkeypatch):
+    monkeypatch.setitem(PROPOSALS, EATS, [Proposal("mice", 0.9)])
+    monkeypatch.setattr(CachedLabeller, "_label", lambda self, photos: [("cat",)])
+    reply = ask(depot, photo(), EATS)
+    assert (reply.answers[0].answer, reply.evidence["facts"]) == ("mice", [])
+    monkeypatch.setattr(CachedLabeller, "_label", lambda self, photos: [("owl",)])
+    assert [fact["start"] for fact in ask(depot, photo(), EATS).evidence["facts"]] == ["owl"]
 
 
 @pytest.mark.parametrize(("source", "other"), [("facts", "sentences"), ("sentences", "facts")])

@@ -19,8 +19,11 @@ def supporting_evidence(verifier: Verifier, candidate: Candidate, lookup: Query)
     """
     facts = _helpful_passages(verifier, candidate, "fact")
     sentences = _helpful_passages(verifier, candidate, "sentence")
+    overruled = candidate.features.get("sure_vote", 0) > 0  # such facts are shown even if they are beside the point
     return Evidence(
-        facts=[fact.to_fact_json() for fact in facts],
+        facts=[
+            fact.to_fact_json() for fact in facts if overruled or _starts_from_query(fact, candidate.answer, lookup)
+        ],
         sentences=[
             SentenceEvidence(weight=each.score, title=each.title, text=each.text, url=each.url)
             for each in sentences
@@ -41,6 +44,12 @@ def _helpful_passages(verifier: Verifier, candidate: Candidate, kind: str) -> li
     if logit - min(logits_without) < MIN_GAIN:
         return []
     return [passage for passage in passages if passage.score >= MIN_SHARE_OF_BEST * passages[0].score]
+
+
+def _starts_from_query(fact: Passage, answer: str, lookup: Query) -> bool:
+    """Tell whether a fact joins the answer to the question or the photo. That owls eat mice says nothing of a cat."""
+    other_end = set(word_ids(f"{fact.start} {fact.end}")) - set(word_ids(answer))
+    return not other_end.isdisjoint(word_ids(" ".join([*lookup.words, *lookup.labels[:SURE_LABELS]])))
 
 
 def _is_on_the_subject(sentence: Passage, answer: str, lookup: Query) -> bool:
