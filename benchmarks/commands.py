@@ -124,11 +124,14 @@ def corpus_and_data_jobs(folder: Path, scale: int) -> Iterator[Job]:
 
 
 def retrieval_jobs(folder: Path, scale: int) -> Iterator[Job]:
-    candidates = synthetic.candidates(folder / "candidates.jsonl", 500 * scale)
     first, second, label, answer = synthetic.WORDS[3:400:100]
     question = f"What is {first} {second}?"
     out = folder / "retrieved"
     knowledge = VECTORS, CORPUS
+
+    def candidates(workspace: Workspace) -> Path:
+        examples = kbtools.Dataset.open(workspace, "table").examples("held-out")
+        return synthetic.candidates(folder / "candidates.jsonl", [example.id for example in examples])
 
     def retrieve(workspace: Workspace, **options: object) -> object:
         return kbtools.retrieve(workspace, question, labels=label, **options)
@@ -154,7 +157,7 @@ def retrieval_jobs(folder: Path, scale: int) -> Iterator[Job]:
     )
     yield job(
         "rerank | --dataset table --split held-out",
-        lambda w: kbtools.rerank(w, candidates, f"{out}-4.jsonl", "table", "held-out"),
+        lambda w: kbtools.rerank(w, candidates(w), f"{out}-4.jsonl", "table", "held-out"),
         "SQLAlchemy",
         *(candidates, "--output", f"{out}-3.jsonl"),
         needs=(*indexed, FEATURES),

@@ -5,6 +5,7 @@ Usage: okvqa_grid.py WORKSPACE GLOVE_FILE [RUN ...]   Finished runs are skipped.
 
 import sys
 
+from kbtools.datasets.okvqa import CATEGORIES
 from kbtools.evaluation.tables import format_table
 from kbtools.workspace.workspace import Workspace
 from vqa_models.comparison import compare, table_rows
@@ -12,7 +13,9 @@ from vqa_models.pipeline import vqa_train
 
 BOTH = "kge,articlenet"
 ORACLES = [f"{model}-{knowledge}/AN oracle" for model in ("ban", "mutan") for knowledge in ("none", "kge")]
-CODES = ["VT", "BCP", "OMC", "SR", "CF", "GHLC", "PEL", "PA", "ST", "WC", "Other"]
+CODES = dict(
+    zip(CATEGORIES.values(), ["VT", "BCP", "OMC", "SR", "CF", "GHLC", "PEL", "PA", "ST", "WC", "Other"], strict=True)
+)
 
 
 def experiments(glove: str) -> dict[str, dict]:
@@ -46,8 +49,9 @@ def main(workspace: Workspace, glove: str, chosen: list[str]) -> None:
         result = vqa_train(workspace, name=name, **runs[name])
         print(name, result["accuracy"], result["training"], file=sys.stderr, flush=True)
     table = table_rows(compare(workspace, chosen or list(runs)))
-    rows = [list(row.values()) for row in table if row["Run"] in runs or row["Run"] in ORACLES]
-    print(format_table([dict(zip(["Run", "All", *CODES], row[:2] + row[7:], strict=True)) for row in rows], ".md"))
+    headings = {"Run": "Run", "Accuracy": "All", **CODES}
+    rows = [row for row in table if row["Run"] in runs or row["Run"] in ORACLES]
+    print(format_table([{heading: row.get(key) for key, heading in headings.items()} for row in rows], ".md"))
 
 
 if __name__ == "__main__":

@@ -91,16 +91,16 @@ def text_pairs(path: Path, count: int) -> Path:
     return write_lines(path, map(json.dumps, pairs))
 
 
-def candidates(path: Path, count: int) -> Path:
-    """The input of `rerank`, for the table that `questions` writes."""
+def candidates(path: Path, question_ids: Iterable[int | str]) -> Path:
+    """The input of `rerank`."""
     rng = np.random.default_rng(6)
 
-    def line(question_id: int) -> str:
+    def line(question_id: int | str) -> str:
         answers = dict.fromkeys(words(rng, 5, 500))
         listed = [{"answer": answer, "score": 0.5**rank} for rank, answer in enumerate(answers, 1)]
         return json.dumps({"question_id": question_id, "candidates": listed})
 
-    return write_lines(path, map(line, range(count)))
+    return write_lines(path, map(line, question_ids))
 
 
 def clevr(folder: Path, pictures: int) -> Path:
