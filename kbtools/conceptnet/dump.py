@@ -1,15 +1,14 @@
 """Read the ConceptNet assertions dump.
 
-Nine lines in ten are in other languages, so no line becomes a Python object. Three threads work on successive blocks:
-one inflates, one finds the separators with numpy, and the caller's tests the language prefixes in place and has Arrow
-copy out the fields of the lines that pass.
+Nine lines in ten are in other languages, so no line becomes a Python object: numpy finds the
+separators in a block and tests the language prefixes in place, and Arrow copies out the fields of the
+lines that pass. One thread inflates the next block meanwhile.
 """
 
-from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
 import msgspec
 import numpy as np
@@ -22,7 +21,6 @@ from kbtools.errors import BadInput
 from kbtools.files.streams import MAX_LINE_BYTES, line_too_long, open_bytes
 
 BLOCK_BYTES = 4 << 20
-BLOCKS_AHEAD = 3
 TAB = ord("\t")
 NEWLINE = ord("\n")
 # A line's fields are the edge's URI, then these four. DETAILS is JSON.
@@ -41,17 +39,6 @@ class _Details(msgspec.Struct, rename="camel", gc=False):
 _decode_details = msgspec.json.Decoder(_Details).decode
 
 
-class _Block(NamedTuple):
-    """Whole lines, with the position of each tab, line break or other control character."""
-
-    content: bytes
-    separators: np.ndarray
-
-    @classmethod
-    def of(cls, content: bytes) -> "_Block":
-        return cls(content, np.flatnonzero(np.frombuffer(content, np.uint8) <= NEWLINE))
-
-
 class _MalformedBlock(Exception):
     """A block has a blank or malformed line. The slow path, `_check_lines`, then finds which."""
 
@@ -66,30 +53,21 @@ def read_dump(path: Path, languages: Sequence[str], keep_senses: bool, into: Ass
         into: Receives the edges, and the counts of the lines that were dropped.
     """
     lines_before = 0
-    with (
-        open_bytes(path, "Reading the dump") as stream,
-        ThreadPoolExecutor(1) as decompressor,
-        ThreadPoolExecutor(1) as scanner,
-    ):
-        contents = _read_blocks(stream)
-
-        def read_ahead() -> Future[_Block]:
-            inflated = decompressor.submit(next, contents, b"")
-            return scanner.submit(lambda: _Block.of(inflated.result()))
-
-        pending = deque(read_ahead() for _ in range(BLOCKS_AHEAD))
-        while (block := pending.popleft().result()).content:
-            if len(block.content) > BLOCK_BYTES + MAX_LINE_BYTES:
-                raise line_too_long(path, lines_before + block.content.count(b"\n") + 1)
-            pending.append(read_ahead())
+    with open_bytes(path, "Reading the dump") as stream, ThreadPoolExecutor(1) as decompressor:
+        blocks = _read_blocks(stream)
+        next_block = decompressor.submit(next, blocks, b"")
+        while block := next_block.result():
+            if len(block) > BLOCK_BYTES + MAX_LINE_BYTES:
+                raise line_too_long(path, lines_before + block.count(b"\n") + 1)
+            next_block = decompressor.submit(next, blocks, b"")
             try:
                 lines_before += _parse_block(block, languages, keep_senses, into)
             except _MalformedBlock:
-                lines = block.content.split(b"\n")[:-1]
-                _check_lines(path, lines, lines_before + 1, read_error=pending[0].exception())
+                lines = block.split(b"\n")[:-1]
+                _check_lines(path, lines, lines_before + 1, read_error=next_block.exception())
                 without_blank_lines = b"".join(line + b"\n" for line in lines if line.strip())
                 if without_blank_lines:
-                    _parse_block(_Block.of(without_blank_lines), languages, keep_senses, into)
+                    _parse_block(without_blank_lines, languages, keep_senses, into)
                 lines_before += len(lines)
 
 
@@ -101,11 +79,12 @@ def _read_blocks(stream: IO[bytes]) -> Iterator[bytes]:
         yield block if block.endswith(b"\n") or is_overlong else block + b"\n"
 
 
-def _parse_block(scanned: _Block, languages: Sequence[str], keep_senses: bool, into: Assertions) -> int:
+def _parse_block(block: bytes, languages: Sequence[str], keep_senses: bool, into: Assertions) -> int:
     """Add a block's edges to `into`, and return its number of lines."""
-    block, separators = scanned
+    content = np.frombuffer(block, np.uint8)
+    separators = np.flatnonzero(content <= NEWLINE)
     lines = len(separators) // FIELDS
-    if np.frombuffer(block, np.uint8).take(separators).tobytes() != b"\t\t\t\t\n" * lines:
+    if content.take(separators).tobytes() != b"\t\t\t\t\n" * lines:
         raise _MalformedBlock
     field_ends = separators.reshape(lines, FIELDS)  # a field begins one byte after the previous one's end
     if not _PrefixMatcher(block, field_ends[:, RELATION - 1] + 1).startswith(b"/r/").all():

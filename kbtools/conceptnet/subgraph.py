@@ -103,8 +103,7 @@ def select(assertions: Assertions, config: GraphConfig, around: Sequence[str] | 
 
     old_ids, degrees = _renumber_concepts(edges, ranking)
     relations = _renumber_relations(edges, relations)
-    by_key = np.argsort(edges.keys())  # they are distinct, so this needs no stable sort, which is much slower
-    edges.take(by_key[np.argsort(-edges.weight[by_key], kind="stable")])
+    edges.take(np.lexsort((edges.keys(), -edges.weight)))
     return Subgraph(
         terms=terms.take(old_ids),
         degrees=degrees,
