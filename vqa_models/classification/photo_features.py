@@ -37,6 +37,11 @@ class PhotoFeatures:
         self.captions = FeatureStore(inputs["captions"]) if "captions" in inputs else None
         self.runtime = runtime
 
+    @property
+    def are_imported_labels(self) -> bool:
+        """Whether the run reads nothing of an image but labels that another tool made."""
+        return not (self.store.extraction or self.store.vector_width or self.captions)
+
     def __getitem__(self, image: str) -> ImageContent:
         """Return a stored image by its id."""
         if not self.captions:

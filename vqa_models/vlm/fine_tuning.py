@@ -17,6 +17,9 @@ from vqa_models.vlm.verifier import Verifier
 
 # Features of the model's confidence, whose weights fine-tuning does not raise.
 CONFIDENCE = ("log_probability", "probability", "best_probability")
+# Where new features' weights start, if not at 0. A model that knows the training questions leaves a reader little to
+# add on them, so this was chosen on A-OKVQA's.
+START_WEIGHTS = {"reader": 0.25}
 
 
 class FineTuningTask(ScorerTask):
@@ -66,7 +69,7 @@ def fine_tune(
 
 
 def _start_from(scorer: Scorer, start: Scorer, arrays: Mapping[str, np.ndarray]) -> None:
-    """Make a scorer that has more features give what `start` gives."""
+    """Give a scorer that has more features the weights of `start`, and `START_WEIGHTS` for the others."""
     known = len(start.names)
     mean, scale = mean_and_scale(arrays)
     state = start.state_dict()
@@ -74,4 +77,5 @@ def _start_from(scorer: Scorer, start: Scorer, arrays: Mapping[str, np.ndarray])
     state["scale"] = torch.cat([start.scale, scale[known:]])
     for name in ("linear", "hidden"):
         state[name] = torch.cat([state[name], torch.zeros_like(getattr(scorer, name)[known:])])
+    state["linear"] += torch.tensor([START_WEIGHTS.get(name, 0.0) for name in scorer.names]) * state["scale"]
     scorer.load_state_dict(state)

@@ -217,7 +217,7 @@ def _open_finder(
     if "articlenet" in spec.inputs:
         further.append(ArticleNetEvidence(spec.inputs["articlenet"], runtime))
     if "reader" in spec.inputs:
-        further.append(ReaderEvidence(spec.inputs["reader"], runtime, results))
+        further.append(ReaderEvidence(spec.inputs["reader"], runtime, results, labeller))
     model = open_model(config.base, runtime, cache, folder if config.lora_rank else None)
     return CandidateFinder(model, knowledge, labeller, weights, batch_size_of(runtime), further)
 
