@@ -40,7 +40,7 @@ class PackedGru(Gru):
 
 
 class _Recurrence(torch.autograd.Function):
-    """`nn.GRU`'s equations, in place and one step at a time. Autograd would build tensors of [tokens, 3H].
+    """The GRU's equations, in place and one step at a time. Autograd would build tensors of [tokens, 3H].
 
     The gates are laid out as torch's are: reset, update, new. `steps` holds each step's word indices.
     """

@@ -10,9 +10,9 @@ Every command's function and the look-up classes are offered here. Each is impor
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from kbtools.runtime.threads import set_thread_defaults as _set_thread_defaults
+from kbtools.runtime.threads import set_thread_defaults
 
-_set_thread_defaults()
+set_thread_defaults()
 
 # For editors and type checkers. A test checks that these agree with _HOMES.
 if TYPE_CHECKING:

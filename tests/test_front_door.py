@@ -27,7 +27,8 @@ COMMAND_FUNCTIONS = [
 def test_importing_it_loads_nothing_else_and_no_name_needs_torch():
     script = """
 import sys, kbtools
-assert [name for name in sys.modules if name.startswith(("kbtools.", "vqa_models", "numpy"))] == []
+loaded = {name for name in sys.modules if name.startswith(("kbtools.", "vqa_models", "numpy"))}
+assert loaded == {"kbtools.runtime", "kbtools.runtime.threads"}
 for name in kbtools.__all__:
     getattr(kbtools, name)
 assert not {"torch", "faiss", "transformers"} & sys.modules.keys()

@@ -14,7 +14,7 @@ Array = Any
 
 def _real_and_imaginary(xp: Any, vectors: Array) -> tuple[Array, Array]:
     # Slicing would make torch's backward pass fill two full-width tensors with zeros.
-    real, imaginary = vectors.chunk(2, -1) if hasattr(vectors, "chunk") else xp.split(vectors, 2, -1)
+    real, imaginary = xp.split(vectors, 2, -1) if xp.__name__ == "numpy" else vectors.chunk(2, -1)
     return real, imaginary
 
 

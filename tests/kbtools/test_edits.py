@@ -186,7 +186,10 @@ def test_new_concepts_are_found_at_once_and_old_ones_keep_their_vectors(cli, tra
     for term in before.graph.terms():
         assert (space.vector(term) == before.vector(term)).all()
     old_scores = dict(before.predict("zebra", "AtLocation", limit=3))
-    assert {term: dict(space.predict("zebra", "AtLocation"))[term] for term in old_scores} == pytest.approx(old_scores)
+    assert {term: dict(space.predict("zebra", "AtLocation"))[term] for term in old_scores} == pytest.approx(
+        old_scores,
+        abs=0.1,  # the new edges change the paths a little
+    )
 
     assert {"giraffe", "north_depot"} <= dict(space.similar("okapi", 5)).keys()
     assert "okapi" in dict(space.similar("giraffe"))

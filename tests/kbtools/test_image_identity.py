@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from pathlib import Path
 
 import pytest
 
@@ -96,11 +97,11 @@ def test_twelve_digits_in_two_folders_are_two_images(workspace, table, folder, s
     ],
 )
 def test_a_photo_is_matched_only_where_its_folder_agrees(image, files, match):
-    assert photos_of([image], {file: file for file in files}).get(image) == match
+    assert photos_of([image], {file: Path(file) for file in files}).get(image) == (match and Path(match))
 
 
 def test_one_file_does_not_stand_for_two_images():
-    assert photos_of(["front/1.jpg", "back/1.jpg"], {"1.jpg": "1.jpg"}) == {}
+    assert photos_of(["front/1.jpg", "back/1.jpg"], {"1.jpg": Path("1.jpg")}) == {}
 
 
 @pytest.mark.parametrize("spelling", ["{}", "{:012}.jpg", "images/{:012}.jpg", "val2014/COCO_val2014_{:012}.jpg"])
