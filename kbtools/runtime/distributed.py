@@ -80,5 +80,18 @@ def _init_process_group() -> None:
 
     if not distributed.is_initialized():
         has_nccl = torch.cuda.is_available() and distributed.is_nccl_available()
-        distributed.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo", timeout=COLLECTIVE_TIMEOUT)
+        with _stdout_to_stderr():  # torch 2.9's Gloo greets on stdout, which is for the result alone
+            distributed.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo", timeout=COLLECTIVE_TIMEOUT)
         atexit.register(distributed.destroy_process_group)
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Redirect the file descriptor itself, since a C++ library does not write to `sys.stdout`."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
