@@ -1,7 +1,7 @@
 """Make torch's threads share the processor with other programs, and keep within a container's CPU limit.
 
-By default an OpenMP thread spins while it waits. On a busy machine it then takes the core from the thread that it
-waits for, and training takes several times as long as on one thread. Any setting of the user's own is left alone.
+By default an OpenMP thread spins for milliseconds while it waits. On a busy machine it then takes the core from the
+thread that it waits for, and training takes several times as long as on one thread. The user's own settings are kept.
 """
 
 import math
@@ -12,6 +12,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 WAIT_VARIABLES = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME")
+# For GNU's OpenMP and for LLVM's. With no spin at all, waking the threads slows an idle machine by a third.
+SHORT_SPIN = {"GOMP_SPINCOUNT": "4000", "KMP_BLOCKTIME": "1"}
 COUNT_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 CGROUP = Path("/sys/fs/cgroup")
 
@@ -23,7 +25,7 @@ def set_thread_defaults() -> None:
     global _threads_spin
     torch = sys.modules.get("torch")
     if not any(name in os.environ for name in WAIT_VARIABLES):
-        os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+        os.environ.update(SHORT_SPIN)
         _threads_spin = torch is not None
     limit = container_cpus()
     if limit and limit < _usable_cpus() and not any(name in os.environ for name in COUNT_VARIABLES):
@@ -43,12 +45,12 @@ def container_cpus() -> int | None:
 
 @contextmanager
 def no_spinning() -> Iterator[None]:
-    """Make waiting threads sleep inside this block, if torch was loaded too early for the variable that does so.
+    """Make waiting threads sleep inside this block, if the machine is busy and torch was loaded before `SHORT_SPIN`.
 
     GNU OpenMP has no call for that, but it stops spinning while it has more threads than there are processors. So a
     team of idle ones is kept until the block ends.
     """
-    if not _threads_spin or sys.platform != "linux":
+    if not _threads_spin or sys.platform != "linux" or not _is_busy():
         yield
         return
     import ctypes
@@ -60,6 +62,12 @@ def no_spinning() -> Iterator[None]:
             do_nothing = ctypes.CDLL(None).getpid
             owner.submit(openmp.GOMP_parallel, do_nothing, None, _usable_cpus() + 1, 0).result()
         yield
+
+
+def _is_busy() -> bool:
+    """Return whether torch's threads and the other tasks that Linux is running now outnumber the processors."""
+    running_tasks = int(Path("/proc/loadavg").read_text().split()[3].partition("/")[0])
+    return running_tasks - 1 + sys.modules["torch"].get_num_threads() > _usable_cpus()
 
 
 def _usable_cpus() -> int:

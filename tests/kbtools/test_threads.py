@@ -27,9 +27,9 @@ def torch_threads(monkeypatch):
     return counts
 
 
-def test_by_default_waiting_threads_sleep(environment):
+def test_by_default_waiting_threads_soon_sleep(environment):
     threads.set_thread_defaults()
-    assert environment["OMP_WAIT_POLICY"] == "PASSIVE"
+    assert int(environment["GOMP_SPINCOUNT"]) < 10_000
     assert "OMP_NUM_THREADS" not in environment
 
 
@@ -55,7 +55,8 @@ def test_the_users_own_settings_are_kept(environment, torch_threads, write):
     write("cpu.max", "200000 100000")
     environment.update(GOMP_SPINCOUNT="5", MKL_NUM_THREADS="6")
     threads.set_thread_defaults()
-    assert not environment.keys() & {"OMP_WAIT_POLICY", "OMP_NUM_THREADS"}
+    assert not environment.keys() & {"KMP_BLOCKTIME", "OMP_NUM_THREADS"}
+    assert environment["GOMP_SPINCOUNT"] == "5"
     environment.clear()
     torch.set_num_threads(5)
     threads.set_thread_defaults()
@@ -63,8 +64,10 @@ def test_the_users_own_settings_are_kept(environment, torch_threads, write):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it is for GNU OpenMP")
-def test_if_torch_came_first_an_idle_team_outnumbers_the_processors(environment):
+@pytest.mark.parametrize(("count", "idle_threads"), [(9, 9), (-(10**6), 0)])
+def test_if_torch_came_first_on_a_busy_machine_an_idle_team_is_kept(environment, torch_threads, count, idle_threads):
+    torch.set_num_threads(count)  # more than the processors, or so few that no load could matter
     threads.set_thread_defaults()
     before = {thread.id for thread in psutil.Process().threads()}
     with threads.no_spinning():
-        assert len({thread.id for thread in psutil.Process().threads()} - before) == 9
+        assert len({thread.id for thread in psutil.Process().threads()} - before) == idle_threads
