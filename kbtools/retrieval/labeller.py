@@ -59,6 +59,7 @@ class PhotoLabeller:
         recipe = Recipe(kinds.LABEL_INDEX, settings, {"graph": graph} if graph else {})
         self.index = build_on_first_use(workspace, recipe, lambda stage: self._build(stage, workspace, graph))
         self.names, self.vectors = _read_index(self.index)
+        self.model.text_model = None  # half of the weights, and not needed again
         # Common things come first among the names, and should win over an obscure name that fits about as well.
         self.priors = -PRIOR_WEIGHT * np.log(np.arange(len(self.names)) + PRIOR_RANK_OFFSET)
 
@@ -84,7 +85,7 @@ class PhotoLabeller:
         return l2_normalize(self.model.get_image_features(**inputs).pooler_output.float().cpu().numpy())
 
     @torch.inference_mode()
-    def encode_names(self, names: Sequence[str]) -> np.ndarray:
+    def _encode_names(self, names: Sequence[str]) -> np.ndarray:
         """Return unit vectors [B, D]."""
         # SigLIP reads its padding and pools the last position, so shorter padding gives other vectors.
         length = self.model.config.text_config.max_position_embeddings
@@ -103,7 +104,7 @@ class PhotoLabeller:
                 shard = stage.work / f"{crc32(json.dumps(batch).encode())}.npy"
                 if not shard.exists():
                     with atomic_write(shard) as draft:
-                        write_array(draft, self.encode_names(batch))
+                        write_array(draft, self._encode_names(batch))
                 vectors.update(zip(batch, np.load(shard), strict=True))
                 bar.update(len(batch))
         (stage.out / NAMES_FILE).write_text(json.dumps(names), encoding="utf-8")

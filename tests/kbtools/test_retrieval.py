@@ -349,7 +349,7 @@ def test_a_users_own_file_is_not_overwritten(trained, write):
 def test_a_photo_is_labelled_with_the_nearest_names_and_names_are_encoded_once(knowledge, photo, write):
     model = knowledge.labeller
     assert {"savanna", "bamboo", "person"} <= set(model.names)
-    cosines = model.encode_names(model.names) @ model.encode_photos([decode(photo(), "photo")])[0]
+    cosines = model.vectors @ model.encode_photos([decode(photo(), "photo")])[0]
     found = knowledge.retrieve(EAT, photo=write("photo.jpg", photo()), labels=["my panda"])
     assert found.labels[:2] == ("my panda", model.names[(cosines + model.priors).argmax()])
     assert found == knowledge.retrieve(EAT, labels=found.labels)

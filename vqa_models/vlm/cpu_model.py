@@ -23,6 +23,8 @@ def speed_up_bf16(model: Any) -> Any:
             image_encoder.set_attn_implementation(HEAD_BY_HEAD)
         _use_exact_gelu(image_encoder)
     replace_modules(model, nn.Linear, Bf16Linear)
+    for parameter in model.parameters():  # these would keep the whole checkpoint mapped
+        parameter.data = parameter.data.clone()
     return _with_contiguous_patches(model)
 
 
