@@ -235,9 +235,10 @@ def test_text_stays_text(page):
 
 def test_a_stopped_server_is_named_and_the_next_try_works(page):
     page.click("#concepts-tab")
-    page.route("**/api/edges*", lambda route: route.abort("connectionrefused"), times=1)
+    page.route("**/api/edges*", lambda route: route.abort("connectionrefused"))
     submit(page, "browse", "cat")
     expect(page.locator("#edges .error")).to_contain_text("The server does not answer")
+    page.unroute("**/api/edges*")
     submit(page, "browse", "cat")
     expect(page.locator("#edges h2")).to_have_text("cat")
 
