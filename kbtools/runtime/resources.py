@@ -6,8 +6,7 @@ from pathlib import Path
 
 from kbtools.console.messages import argument
 from kbtools.errors import KbtoolsError
-
-_CGROUP = Path("/sys/fs/cgroup")
+from kbtools.runtime.threads import CGROUP
 
 
 def require_memory(needed: float, job: str, remedy: str) -> None:
@@ -45,8 +44,8 @@ def free_memory() -> int:
     process = psutil.Process()
     free = [psutil.virtual_memory().available + psutil.swap_memory().free]
     with suppress(OSError, ValueError):  # no container, or one with no limit
-        usage = dict(line.split() for line in (_CGROUP / "memory.stat").read_text().splitlines())
-        free.append(int((_CGROUP / "memory.max").read_text()) - int(usage["anon"]))
+        usage = dict(line.split() for line in (CGROUP / "memory.stat").read_text().splitlines())
+        free.append(int((CGROUP / "memory.max").read_text()) - int(usage["anon"]))
     if hasattr(psutil, "RLIMIT_AS"):
         limit, _ = process.rlimit(psutil.RLIMIT_AS)
         if limit != psutil.RLIM_INFINITY:
